@@ -1,0 +1,1 @@
+"""The node's snapshot, noticing change, usage windows, history and events."""

@@ -1,0 +1,1 @@
+"""Serving HTTP: routes, Prometheus exposition and pages."""

@@ -1,0 +1,1 @@
+"""Commands, their input files and terminal output."""

@@ -1,0 +1,1 @@
+"""One module per command, holding a function `command` or a Typer `app` of subcommands."""

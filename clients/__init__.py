@@ -1,0 +1,1 @@
+"""Talking to the Kubernetes API and to numafit's own servers."""

@@ -1,0 +1,1 @@
+"""One source per file, read under a host root into plain values."""

@@ -1,0 +1,1 @@
+"""The cluster's view, reservations, checking predictions and carrying out plans."""

@@ -1,0 +1,1 @@
+"""What kubelet is told, what it records, and which CPUs it gives a pod."""

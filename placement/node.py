@@ -1,0 +1,133 @@
+"""One moment of one node. Field names are the public JSON keys; None is unknown, never zero."""
+
+from msgspec import Struct
+
+from placement.cpuset import CpuSet
+from placement.kubelet.records import CpuRecord, MemoryRecord
+from placement.kubelet.settings import KubeletSettings
+from placement.score import Score
+from placement.topology import Topology
+
+
+class NumaMemory(Struct, frozen=True, gc=False):
+    anon_bytes: int
+    file_bytes: int
+
+
+class Hugepages(Struct, frozen=True, gc=False):
+    used_bytes: int
+    limit_bytes: int | None
+
+
+class BlockIo(Struct, frozen=True, gc=False):
+    device: str  # the kernel's name, or major:minor where it has none that we can see
+    read_bytes: int
+    written_bytes: int
+
+
+class ProcessIo(Struct, frozen=True):
+    """POSIX I/O of a container's living processes, and of the children they have reaped."""
+
+    read_bytes: int
+    written_bytes: int
+    read_calls: int
+    write_calls: int
+    open_files: dict[str, int] | None  # by mount point, as the container sees it
+
+
+class Usage(Struct, frozen=True, gc=False):
+    """Mean use over the last `seconds`, which grow to 20 minutes as the agent runs."""
+
+    cpus: float
+    memory_bytes: int
+    seconds: float
+
+
+class Container(Struct, frozen=True, kw_only=True):
+    id: str
+    name: str | None = None
+    cpus: CpuSet | None = None
+    mems: CpuSet | None = None
+    exclusive: bool | None = None
+    placement: Score | None = None  # exclusive containers only
+    started: float | None = None  # Unix time
+    pids: tuple[int, ...] | None = None
+    process_count: int | None = None
+    cpu_seconds: float | None = None
+    cpu_limit: float | None = None  # the CFS quota, in CPUs
+    cpu_periods: int | None = None
+    throttled_periods: int | None = None
+    throttled_seconds: float | None = None
+    memory_bytes: int | None = None
+    memory_peak_bytes: int | None = None
+    memory_limit_bytes: int | None = None
+    memory_by_numa_node: dict[int, NumaMemory] | None = None
+    remote_memory_bytes: int | None = None  # anonymous memory on nodes where it has no CPU
+    remote_memory_ratio: float | None = None
+    hugepages: dict[str, Hugepages] | None = None  # by page size
+    pressure_seconds: dict[str, float] | None = None  # some task stalled, by cpu, memory, io
+    oom_kills: int | None = None
+    block_io: tuple[BlockIo, ...] | None = None
+    process_io: ProcessIo | None = None
+
+
+class Pod(Struct, frozen=True, kw_only=True):
+    uid: str
+    namespace: str | None = None
+    name: str | None = None
+    qos: str
+    sandboxed: bool = False  # Kata or gVisor: the host sees no containers, only `sandbox_cpus`
+    sandbox_cpus: CpuSet | None = None
+    placement: Score | None = None  # of the union of its running exclusive containers
+    cpu_seconds: float | None = None
+    memory_bytes: int | None = None
+    oom_kills: int | None = None  # remembers containers that have since been replaced
+    usage: Usage | None = None
+    containers: tuple[Container, ...] = ()
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.name else self.uid
+
+
+class Finding(Struct, frozen=True, kw_only=True):
+    """Something worth an operator's time. `kind`, `pod_uid` and `container` identify it."""
+
+    kind: str
+    pod_uid: str
+    pod: str  # namespace/name, or the UID where the name is unknown
+    container: str | None = None
+    message: str
+
+
+class Device(Struct, frozen=True, kw_only=True):
+    kind: str  # gpu, nic or nvme
+    name: str
+    pci_address: str
+    numa_node: int | None
+    driver: str | None = None
+
+
+class Kubelet(Struct, frozen=True):
+    settings: KubeletSettings | None = None
+    cpu_record: CpuRecord | None = None
+    memory_record: MemoryRecord | None = None
+    # Something other than kubelet pins containers here, so its record predicts nothing.
+    other_allocator: bool = False
+    # Extended resources whose devices have a NUMA node, which the topology manager weighs.
+    numa_bound_resources: tuple[str, ...] = ()
+
+
+class Node(Struct, frozen=True, kw_only=True):
+    name: str | None = None
+    time: float | None = None  # when it was read, or captured
+    topology: Topology
+    reserved_cpus: CpuSet | None = None
+    free: Score | None = None  # the CPUs that the next pod could get
+    warnings: tuple[str, ...] = ()
+    findings: tuple[Finding, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    kubelet: Kubelet = Kubelet()
+    usage: Usage | None = None  # of all pods together
+    devices: tuple[Device, ...] = ()
+    governors: dict[str, CpuSet] = {}  # CPUs by frequency governor

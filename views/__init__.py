@@ -1,0 +1,1 @@
+"""What others see of our values: JSON shapes and pictures. No I/O."""
