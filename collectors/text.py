@@ -13,15 +13,13 @@ _BOMS = (
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+    (b"<\0", "utf-16-le"),  # XML may declare UTF-16 and go without a mark
+    (b"\0<", "utf-16-be"),
 )
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(limit + 1)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    data = _first_bytes(path, limit + 1)
     if len(data) > limit:
         raise InputError(f"{path}: larger than the limit of {format_bytes(limit)}B")
     return data
@@ -32,14 +30,13 @@ def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     return decode_text(read_bytes(path, limit), str(path))
 
 
+def read_head(path: Path) -> str:
+    """Enough of any file to tell what it holds."""
+    return _decoded(_first_bytes(path, 1 << 16))
+
+
 def decode_text(data: bytes, origin: str) -> str:
-    encoding = _encoding(data)
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if encoding != "utf-8-sig":
-            raise InputError(f"{origin}: its {encoding.upper()} text is cut or damaged") from error
-        text = data.decode("cp1252", errors="replace")  # a Windows editor; only comments differ
+    text = _decoded(data)
     if "\0" in text:
         raise InputError(f"{origin}: not a text file")
     if not text.strip():
@@ -47,13 +44,15 @@ def decode_text(data: bytes, origin: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _encoding(data: bytes) -> str:
-    for bom, encoding in _BOMS:
-        if data.startswith(bom):
-            return encoding
-    # Without a BOM, UTF-16 shows in the zero half of its first ASCII characters.
-    if data[1:4:2] == b"\0\0" and all(data[0:4:2]):
-        return "utf-16-le"
-    if data[0:4:2] == b"\0\0" and all(data[1:4:2]):
-        return "utf-16-be"
-    return "utf-8-sig"
+def _decoded(data: bytes) -> str:
+    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
+    # A byte in another encoding can only be in a comment or a name: our syntax is all ASCII.
+    return data.decode(encoding, errors="replace")
+
+
+def _first_bytes(path: Path, count: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error

@@ -11,7 +11,7 @@ from placement.variability import Sample
 class Placement(Struct, frozen=True, kw_only=True):
     """One container of one pod on one set of exclusive CPUs, however often it restarts there."""
 
-    id: int
+    id: int = 0  # 0 until it is stored
     node: str | None = None
     pod_uid: str
     namespace: str | None = None
@@ -23,7 +23,6 @@ class Placement(Struct, frozen=True, kw_only=True):
     score: Score
     started: float  # Unix time
     ended: float | None = None
-    last_seen: float | None = None
     started_estimated: bool = False  # it was already running, since no one knows when
     ended_estimated: bool = False  # it ended while the agent was not looking
     restarts: int = 0
@@ -32,6 +31,8 @@ class Placement(Struct, frozen=True, kw_only=True):
     memory_peak_bytes: int | None = None
     remote_memory_peak_bytes: int | None = None
     oom_kills: int | None = None
+    block_io: tuple[BlockIo, ...] | None = None
+    process_io: ProcessIo | None = None
 
     @property
     def run_seconds(self) -> float | None:
@@ -40,6 +41,10 @@ class Placement(Struct, frozen=True, kw_only=True):
         if self.ended is None or blurred or self.restarts or self.cpuset_changed or self.oom_kills:
             return None
         return self.ended - self.started
+
+    @property
+    def key(self) -> tuple[str, str, CpuSet]:
+        return self.pod_uid, self.container or self.container_id or "", self.cpus
 
     def sample(self) -> Sample:
         return Sample(
@@ -56,7 +61,7 @@ class Placement(Struct, frozen=True, kw_only=True):
 class Event(Struct, frozen=True, kw_only=True):
     """Every event has every key; those that do not apply to its type are None."""
 
-    id: int
+    id: int = 0  # 0 until it is stored
     type: str  # placed, ended, cpuset_changed, oom_kill, finding_raised, finding_cleared
     time: float
     node: str | None = None
@@ -65,9 +70,8 @@ class Event(Struct, frozen=True, kw_only=True):
     pod: str | None = None
     container: str | None = None
     workload: str | None = None
+    cpus: CpuSet | None = None
     placement: Placement | None = None  # as it was at that time
     previous_cpus: CpuSet | None = None
     oom_kills: int | None = None  # how many more than before
     finding: Finding | None = None
-    block_io: tuple[BlockIo, ...] | None = None
-    process_io: ProcessIo | None = None

@@ -41,6 +41,7 @@ class Usage(Struct, frozen=True, gc=False):
     cpus: float
     memory_bytes: int
     seconds: float
+    idle_seconds: float = 0.0  # how long it has been seen to use next to no CPU, without a break
 
 
 class Container(Struct, frozen=True, kw_only=True):
@@ -60,6 +61,7 @@ class Container(Struct, frozen=True, kw_only=True):
     throttled_seconds: float | None = None
     memory_bytes: int | None = None
     memory_peak_bytes: int | None = None
+    memory_reclaimable_bytes: int | None = None  # idle page cache; read only near the limit
     memory_limit_bytes: int | None = None
     memory_by_numa_node: dict[int, NumaMemory] | None = None
     remote_memory_bytes: int | None = None  # anonymous memory on nodes where it has no CPU
@@ -69,6 +71,24 @@ class Container(Struct, frozen=True, kw_only=True):
     oom_kills: int | None = None
     block_io: tuple[BlockIo, ...] | None = None
     process_io: ProcessIo | None = None
+    devices: tuple[str, ...] = ()  # names of the node's devices that it is seen to work
+
+    @property
+    def label(self) -> str:
+        return self.name or self.id[:12]
+
+
+class Process(Struct, frozen=True, kw_only=True):
+    """Never its command line or its environment."""
+
+    pid: int
+    container: str
+    name: str
+    status: str | None
+    threads: int | None
+    cpu_seconds: float | None
+    resident_bytes: int | None
+    last_cpu: int | None
 
 
 class Pod(Struct, frozen=True, kw_only=True):
@@ -89,6 +109,11 @@ class Pod(Struct, frozen=True, kw_only=True):
     def label(self) -> str:
         return f"{self.namespace}/{self.name}" if self.name else self.uid
 
+    @property
+    def started(self) -> float:
+        """When its newest container started, or 0."""
+        return max((container.started or 0.0 for container in self.containers), default=0.0)
+
 
 class Finding(Struct, frozen=True, kw_only=True):
     """Something worth an operator's time. `kind`, `pod_uid` and `container` identify it."""
@@ -106,6 +131,7 @@ class Device(Struct, frozen=True, kw_only=True):
     pci_address: str
     numa_node: int | None
     driver: str | None = None
+    files: tuple[str, ...] = ()  # through which it is worked: paths in /dev, and major:minor
 
 
 class Kubelet(Struct, frozen=True):
@@ -114,8 +140,8 @@ class Kubelet(Struct, frozen=True):
     memory_record: MemoryRecord | None = None
     # Something other than kubelet pins containers here, so its record predicts nothing.
     other_allocator: bool = False
-    # Extended resources whose devices have a NUMA node, which the topology manager weighs.
-    numa_bound_resources: tuple[str, ...] = ()
+    # The machine has GPUs or NICs with a NUMA node, which the topology manager may weigh.
+    numa_bound_devices: bool = False
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -127,7 +153,15 @@ class Node(Struct, frozen=True, kw_only=True):
     warnings: tuple[str, ...] = ()
     findings: tuple[Finding, ...] = ()
     pods: tuple[Pod, ...] = ()
+    pods_visible: bool = False  # if not, an empty `pods` means "unknown"
+    names_visible: bool = False  # if so, a container without a name is about to get one
+    fault: str | None = None  # pods are known to be here, and hidden by the way we were started
     kubelet: Kubelet = Kubelet()
     usage: Usage | None = None  # of all pods together
     devices: tuple[Device, ...] = ()
     governors: dict[str, CpuSet] = {}  # CPUs by frequency governor
+
+    def pod(self, namespace: str, name: str) -> Pod | None:
+        """The newest, while a pod and its replacement share a name."""
+        named = [pod for pod in self.pods if (pod.namespace, pod.name) == (namespace, name)]
+        return max(named, key=lambda pod: pod.started, default=None)

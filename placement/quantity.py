@@ -1,4 +1,4 @@
-"""Kubernetes quantities: `2`, `1500m`, `1.5Gi`, `12e6`."""
+"""Kubernetes quantities (`2`, `1500m`, `1.5Gi`, `12e6`) and durations (`90s`, `1h30m`)."""
 
 import math
 import re
@@ -13,6 +13,8 @@ _QUANTITY = re.compile(
 )
 _DECIMAL = {"n": -9, "u": -6, "m": -3, "k": 3, "M": 6, "G": 9, "T": 12, "P": 15, "E": 18}
 _BINARY = {"Ki": 10, "Mi": 20, "Gi": 30, "Ti": 40, "Pi": 50, "Ei": 60}
+_SPAN = r"([0-9]{1,12}(?:\.[0-9]{1,9})?)(ms|[smhd])"
+_SECONDS = {"d": 86_400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 def parse_millis(quantity: object) -> int:
@@ -45,3 +47,22 @@ def format_bytes(count: float) -> str:
         if (scaled := count / (1 << bits)) >= 1:
             return f"{scaled:.{1 if scaled < 10 else 0}f}".removesuffix(".0") + suffix
     return f"{count:.0f}"
+
+
+def parse_duration(text: str) -> float:
+    """Seconds, from Go's spelling with days added."""
+    text = text.strip()
+    if text != "0" and not re.fullmatch(f"(?:{_SPAN})+", text):
+        raise InputError(f"{text[:60]!r} is not a duration such as 90s, 10m or 1h30m")
+    return sum(float(count) * _SECONDS[unit] for count, unit in re.findall(_SPAN, text))
+
+
+def format_duration(seconds: float) -> str:
+    """The largest unit that leaves at least two of it: `45s`, `90m`, `3.5h`."""
+    unit = next((unit for unit in "dhm" if seconds >= 2 * _SECONDS[unit]), "s")
+    scaled = seconds / _SECONDS[unit]
+    return f"{scaled:.{1 if scaled < 10 else 0}f}".removesuffix(".0") + unit
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

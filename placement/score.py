@@ -1,6 +1,7 @@
 """How compact a set of CPUs is, against the best its machine allows."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 from msgspec import Struct
 
@@ -30,17 +31,18 @@ class Score(Struct, frozen=True):
     shape: str
 
     @property
+    def excess(self) -> tuple[int, int]:
+        """NUMA nodes, then L3 domains, beyond the fewest that would do."""
+        return self.numa.excess if self.numa else 0, self.l3.excess if self.l3 else 0
+
+    @property
     def badness(self) -> tuple[int, int, float, float]:
         """A sort key under which the worst placement is the greatest."""
         numa, l3 = self.numa, self.l3
-        return (
-            numa.excess if numa else 0,
-            l3.excess if l3 else 0,
-            numa.fragmentation if numa else 0.0,
-            l3.fragmentation if l3 else 0.0,
-        )
+        return *self.excess, numa.fragmentation if numa else 0.0, l3.fragmentation if l3 else 0.0
 
 
+@lru_cache(maxsize=1024)
 def score(topology: Topology, cpus: CpuSet) -> Score:
     if unknown := cpus - topology.cpus:
         raise InputError(f"the machine has no CPU {unknown}; its CPUs are {topology.cpus}")
@@ -50,6 +52,29 @@ def score(topology: Topology, cpus: CpuSet) -> Score:
     aligned = all(level.excess == 0 for level in known) if known else None
     caches = topology.l3_domains if l3 else (cpus,)
     return Score(cpus, aligned, l3, numa, _shape(topology.numa_domains, caches, cpus))
+
+
+def aligned_set(topology: Topology, room: CpuSet, size: int) -> CpuSet | None:
+    """An aligned set of `size` CPUs within `room`, if filling the emptiest domains finds one."""
+
+    def emptiest_first(domains: Sequence[CpuSet], within: CpuSet) -> list[CpuSet]:
+        return sorted((domain & within for domain in domains), key=len, reverse=True)
+
+    nodes = emptiest_first(topology.numa_domains, room)
+    width = len(best_counts(topology.numa_domains, size))
+    for pool in nodes if width == 1 else [CpuSet.union(nodes[:width])]:
+        if len(pool) < size:
+            break
+        chosen: list[int] = []
+        for cache in emptiest_first(topology.l3_domains, pool) or [pool]:
+            for core in emptiest_first(topology.cores, cache) or [cache]:
+                chosen += core
+            if len(chosen) >= size:
+                break
+        cpus = CpuSet.of(chosen[:size])
+        if len(cpus) == size and score(topology, cpus).aligned:
+            return cpus
+    return None
 
 
 def score_level(domains: Sequence[CpuSet], cpus: CpuSet) -> LevelScore | None:

@@ -71,6 +71,25 @@ def _disjoint(groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:
     return by_lowest_cpu(domains)
 
 
+def oddities(topology: Topology) -> list[str]:
+    """Warnings about a description that is incomplete or contradicts itself."""
+    caches, nodes = topology.l3, topology.cpu_nodes.values()
+    warnings = []
+    if not caches:
+        warnings.append("no L3 cache is described, so that level is not scored")
+    elif sum(map(len, caches)) > len(CpuSet.union(caches)):
+        warnings.append("the topology is inconsistent: L3 caches overlap; each CPU counts once")
+    elif any(a & b and not (a <= b or b <= a) for a in caches for b in nodes):
+        warnings.append("the topology is inconsistent: an L3 cache cuts across NUMA nodes")
+    if caches and (strays := topology.cpus - CpuSet.union(caches)):
+        warnings.append(
+            f"CPUs {strays} are in no L3 cache, so sets that hold them have no L3 score"
+        )
+    if strays := topology.cpus - CpuSet.union(nodes):
+        warnings.append(f"the NUMA node of CPUs {strays} is unknown")
+    return warnings
+
+
 def regular_topology(
     packages: int, numa_per_package: int, l3_per_numa: int, cores_per_l3: int, threads: int
 ) -> Topology:

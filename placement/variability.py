@@ -6,6 +6,7 @@ from typing import TypeVar
 
 from msgspec import Struct
 
+from placement.cpuset import CpuSet
 from placement.score import Score
 
 # Fewer timed runs than this have no median worth comparing.
@@ -73,6 +74,12 @@ class Group(Struct, frozen=True, kw_only=True):
     run_variability: float | None
 
 
+class SharedNode(Struct, frozen=True):
+    node: str
+    run: str | None
+    pods: tuple[str, ...]
+
+
 def variability(counts: Collection[int]) -> float | None:
     """The chance that two draws without replacement differ, given how many there are of each."""
     total = sum(counts)
@@ -85,6 +92,18 @@ def summarize(samples: Iterable[Sample]) -> list[Group]:
     """One group for each workload, container and size, in order of those."""
     groups = _by(samples, lambda s: (s.namespace, s.workload, s.container, len(s.score.cpus)))
     return [_group(members) for _, members in sorted(groups.items())]
+
+
+def shared_nodes(samples: Iterable[Sample]) -> list[SharedNode]:
+    """The nodes that held several of these pods in one run."""
+    shared = []
+    for (node, run), members in _by(samples, lambda s: (s.node, s.run)).items():
+        held = [sample.score.cpus for sample in members]
+        # Pods with a CPU in common cannot have been there at the same time.
+        if node and len(members) > 1 and len(CpuSet.union(held)) == sum(map(len, held)):
+            pods = tuple(sample.pod or str(sample.score.cpus) for sample in members)
+            shared.append(SharedNode(node, run, pods))
+    return shared
 
 
 def _by(samples: Iterable[Sample], key: Callable[[Sample], Key]) -> dict[Key, list[Sample]]:

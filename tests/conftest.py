@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from cli.main import main
+from tests.support.hosts import Tree
 
 settings.register_profile(
     "seeded",
@@ -45,3 +46,8 @@ def numafit(capsys, monkeypatch):
         return Outcome(status, *capsys.readouterr())
 
     return run
+
+
+@pytest.fixture
+def tree(tmp_path):
+    return Tree(tmp_path / "host")

@@ -1,15 +1,19 @@
 """Real programs for tests and benchmarks: finding, starting and waiting for them."""
 
+import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import time
+import urllib.error
+import urllib.parse
 import urllib.request
 from contextlib import contextmanager
 from pathlib import Path
 
+import psutil
 import pytest
 
 PROJECT = Path(__file__).resolve().parents[2]
@@ -75,3 +79,44 @@ def running_agent(host_root, *flags, port=None, **options):
         wait_for(lambda: process.poll() is not None or fetch(f"{process.url}/readyz"))
         assert process.poll() is None, "the agent exited"
         yield process
+
+
+def fetch_json(url, headers=None):
+    return json.loads(fetch(url, headers))
+
+
+def status_of(url, headers=None):
+    try:
+        fetch(url, headers)
+    except urllib.error.HTTPError as error:
+        return error.code
+    return 200
+
+
+def resident_bytes(pid):
+    return psutil.Process(pid).memory_info().rss
+
+
+@contextmanager
+def running_prometheus(folder, targets, labels=None):
+    """A real Prometheus that scrapes the URLs each second. Yields a function that queries it."""
+    job = {
+        "job_name": "numafit",
+        "honor_labels": True,
+        "static_configs": [
+            {"targets": [url.removeprefix("http://")], "labels": (labels or {}) | {"node": f"n{n}"}}
+            for n, url in enumerate(targets)
+        ],
+    }
+    config, address = folder / "prometheus.json", f"127.0.0.1:{free_port()}"
+    config.write_text(json.dumps({"global": {"scrape_interval": "1s"}, "scrape_configs": [job]}))
+    flags = f"--config.file={config}", f"--storage.tsdb.path={folder / 'tsdb'}"
+
+    def query(expression):
+        url = f"http://{address}/api/v1/query?{urllib.parse.urlencode({'query': expression})}"
+        return fetch_json(url)["data"]["result"]
+
+    command = [tool("prometheus"), *flags, f"--web.listen-address={address}"]
+    with running(command, stderr=subprocess.DEVNULL):
+        wait_for(lambda: len(query("up == 1")) == len(targets))
+        yield query

@@ -1,0 +1,139 @@
+"""The machine, from hwloc XML in formats 1, 2 and 3."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from lxml import etree
+
+from placement.cpuset import MAX_CPUS, CpuSet
+from placement.errors import InputError
+from placement.topology import Topology, by_lowest_cpu
+
+Element = etree._Element
+
+
+@dataclass(frozen=True)
+class HwlocFile:
+    topology: Topology
+    warnings: tuple[str, ...]
+    host_name: str | None  # inside a pod, the pod's name
+    machine_id: str | None  # the same in every pod of a node
+
+
+def parse_hwloc(text: str, origin: str) -> HwlocFile:
+    try:
+        return _read(_document(text))
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
+
+
+def _document(text: str) -> Element:
+    # Entities would be expanded in attributes whatever the parser is told.
+    if "<!ENTITY" in text:
+        raise InputError("declares XML entities, which hwloc never does")
+    # libxml2 refuses nesting beyond 256 levels. The text is decoded, whatever it declares.
+    parser = etree.XMLParser(resolve_entities=False, no_network=True, encoding="utf-8")
+    try:
+        root = etree.fromstring(text.strip().encode(), parser)
+    except etree.XMLSyntaxError as error:
+        raise InputError(f"not hwloc XML, or cut short: {error.msg}") from error
+    if root.tag != "topology":
+        raise InputError(f"not hwloc XML: its root is <{root.tag}>, not <topology>")
+    if not re.fullmatch(r"[123](\.[0-9]+)?", version := root.get("version", "1")):
+        raise InputError(f"hwloc XML format {version[:20]} is not one of 1, 2 and 3")
+    return root
+
+
+def _read(root: Element) -> HwlocFile:
+    objects: dict[str, list[Element]] = {}
+    for element in root.iter("object"):
+        objects.setdefault(_kind(element), []).append(element)
+    machine = root.find("object")
+    if machine is None or "PU" not in objects:
+        raise InputError("describes no CPUs: it has no PU objects")
+    cpus = CpuSet.of(map(_index, objects["PU"]))
+
+    def groups(kind: str) -> dict[CpuSet, Element]:
+        return {held: o for o in objects.get(kind, ()) if (held := _mask(o, "cpuset") & cpus)}
+
+    def extents(kind: str) -> tuple[CpuSet, ...]:
+        shown = objects.get(kind, ())
+        whole = by_lowest_cpu(_mask(o, "complete_cpuset") | _mask(o, "cpuset") for o in shown)
+        return whole if CpuSet.union(whole) - cpus else ()
+
+    packages, caches = groups("Package"), groups("L3Cache")
+    nodes = {_index(node): _mask(node, "cpuset") & cpus for node in objects.get("NUMANode", ())}
+    topology = Topology(
+        cpus=cpus,
+        allowed_cpus=_mask(machine, "allowed_cpuset", cpus) & cpus,
+        packages=by_lowest_cpu(packages),
+        numa_nodes=dict(sorted(nodes.items())) or {0: cpus},
+        l3=by_lowest_cpu(caches),
+        cores=by_lowest_cpu(groups("Core")),
+        package_ids=_ids(packages),
+        l3_ids=_ids(caches),
+        distances=_distances(root, list(nodes)),
+        l3_extents=extents("L3Cache"),
+        numa_extents=extents("NUMANode"),
+    )
+    warnings = []
+    if unseen := _mask(machine, "complete_cpuset") - cpus:
+        warnings.append(
+            f"this is a restricted view: CPUs {unseen} are forbidden or offline, and the rest of"
+            " the machine is unseen; `lstopo --disallowed` shows all of it"
+        )
+    facts = {
+        i.get("name"): i.get("value") for i in (*root.findall("info"), *machine.findall("info"))
+    }
+    return HwlocFile(topology, tuple(warnings), facts.get("HostName"), facts.get("DMIProductUUID"))
+
+
+def _kind(element: Element) -> str:
+    kind = element.get("type", "")
+    if kind == "Cache":
+        return f"L{element.get('depth')}Cache"
+    return "Package" if kind == "Socket" else kind
+
+
+def _index(element: Element) -> int:
+    text = element.get("os_index", "")
+    if not re.fullmatch("[0-9]{1,5}", text) or int(text) >= MAX_CPUS:
+        raise InputError(f"line {element.sourceline}: {text[:20]!r} is not a usable os_index")
+    return int(text)
+
+
+def _mask(element: Element, name: str, default: CpuSet | None = None) -> CpuSet:
+    text = element.get(name)
+    # A set that starts 0xf...f is endless: hwloc's way of saying "no restriction".
+    if text is None or text.startswith("0xf...f"):
+        return default or CpuSet()
+    try:
+        return CpuSet.parse_mask(text)
+    except InputError as error:
+        raise InputError(f"line {element.sourceline}: {error}") from error
+
+
+def _ids(groups: dict[CpuSet, Element]) -> tuple[int, ...]:
+    ids = [groups[cpus].get("os_index", "") for cpus in by_lowest_cpu(groups)]
+    return tuple(map(int, ids)) if all(re.fullmatch("[0-9]{1,9}", i) for i in ids) else ()
+
+
+def _distances(root: Element, in_file_order: list[int]) -> dict[int, dict[int, int]]:
+    def numbers(parts: Iterable[Element]) -> list[int]:
+        return [int(word) for part in parts for word in (part.text or "").split()]
+
+    try:
+        if (matrix := root.find("distances2[@type='NUMANode'][@indexing='os']")) is not None:
+            nodes, values = numbers(matrix.iter("indexes")), numbers(matrix.iter("u64values"))
+        elif (matrix := root.find("object/distances")) is not None:
+            nodes, base = in_file_order, float(matrix.get("latency_base", "1"))
+            values = [round(float(cell.get("value", "")) * base) for cell in matrix.iter("latency")]
+        else:
+            return {}
+    except (ValueError, OverflowError):
+        return {}
+    if len(values) != len(nodes) ** 2:
+        return {}
+    cells = iter(values)
+    return {a: {b: next(cells) for b in nodes} for a in nodes}

@@ -1,0 +1,174 @@
+"""Finding kubelet's settings and records, wherever a distribution keeps them."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, TypeVar
+
+from collectors.documents import parse_documents
+from collectors.host import Host
+from collectors.kubelet_state import CPU_STATE, MEMORY_STATE, parse_cpu_state, parse_memory_state
+from collectors.text import read_text
+from placement.errors import InputError
+from placement.kubelet.flags import CONFIG_KEYS, overridden, parse_flags
+from placement.kubelet.records import CpuRecord, MemoryRecord
+from placement.kubelet.settings import KubeletSettings, parse_settings
+
+T = TypeVar("T")
+
+ROOTS = ("/var/lib/kubelet", "/var/snap/microk8s/common/var/lib/kubelet")
+CONFIG_FILES = (
+    "/var/lib/kubelet/config.yaml",  # kubeadm
+    "/home/kubernetes/kubelet-config.yaml",  # GKE
+    "/etc/kubernetes/kubelet/config.json",  # EKS
+    "/etc/kubernetes/kubelet/kubelet-config.json",  # EKS on Amazon Linux 2
+    "/etc/kubernetes/kubelet/config",  # Bottlerocket
+    "/etc/default/kubeletconfig.json",  # AKS
+    "/etc/kubernetes/kubelet.yaml",  # Talos
+    "/etc/kubernetes/kubelet.conf",  # OpenShift; with kubeadm this is a kubeconfig
+)
+DROP_IN_FOLDERS = (
+    "/var/lib/rancher/k3s/agent/etc/kubelet.conf.d",
+    "/var/lib/rancher/rke2/agent/etc/kubelet.conf.d",
+)
+FLAG_FILES = (
+    "/var/lib/kubelet/kubeadm-flags.env",
+    "/etc/default/kubelet",  # AKS
+    "/var/snap/microk8s/current/args/kubelet",
+)
+_PROGRAMS = ("kubelet", "k3s-server", "k3s-agent")
+
+
+@dataclass(frozen=True)
+class KubeletHints:
+    """What the user says. A path is looked for under the host root, then taken as it stands."""
+
+    root: Path | None = None
+    config: Path | None = None
+    flags: str = ""
+
+
+@dataclass(frozen=True)
+class KubeletConfig:
+    root: str  # the folder of its records, as this process reaches it
+    document: dict[str, Any] | None  # merged, and only the keys that bear on placement
+    settings: KubeletSettings | None
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class KubeletRecords:
+    cpus: CpuRecord | None
+    memory: MemoryRecord | None
+    warnings: tuple[str, ...]
+
+
+def read_config(host: Host, hints: KubeletHints) -> KubeletConfig:
+    flags = overridden(_flags_on(host), parse_flags(hints.flags))
+    roots = [
+        host.root + host.resolve(path) for path in filter(None, (flags.get("root-dir"), *ROOTS))
+    ]
+    root = next((path for path in roots if os.path.exists(f"{path}/{CPU_STATE}")), roots[0])
+    root = _hinted(host, hints.root) if hints.root else root
+    try:
+        document = _merged_files(host, hints, flags, root)
+        if document is None and not flags.keys() & CONFIG_KEYS:
+            raise InputError("no configuration is at any usual path")
+        merged = overridden(document or {}, flags)
+        document = {key: merged[key] for key in CONFIG_KEYS if key in merged}
+        return KubeletConfig(root, document, parse_settings(document), ())
+    except InputError as error:
+        cause = str(error).replace(f"{host.root}/", "/")
+        advice = "mount kubelet's configuration, or name it with --kubelet-config"
+        return KubeletConfig(
+            root, None, None, (f"kubelet's settings are unknown: {cause}; {advice}",)
+        )
+
+
+def read_records(host: Host, root: str) -> KubeletRecords:
+    warnings = []
+
+    def read(name: str, parse: Callable[[str], T], loss: str) -> T | None:
+        path = Path(root, name)
+        try:
+            return parse(read_text(path))
+        except InputError as error:
+            if name == CPU_STATE or os.path.lexists(path):
+                cause = f"{path}: {str(error).removeprefix(f'{path}: ')}"
+                advice = "mount kubelet's folder or name it with --kubelet-root, and run as root"
+                warnings.append(f"{loss}: {cause.replace(f'{host.root}/', '/')}; {advice}")
+            return None
+
+    cpus = read(CPU_STATE, parse_cpu_state, "free CPUs are unknown, and pinning is inferred")
+    memory = read(MEMORY_STATE, parse_memory_state, "free memory by NUMA node is unknown")
+    return KubeletRecords(cpus, memory, tuple(warnings))
+
+
+def _hinted(host: Host, path: Path) -> str:
+    under_root = host.root + host.resolve(str(path))
+    return under_root if path.is_absolute() and os.path.exists(under_root) else str(path)
+
+
+def _flags_on(host: Host) -> dict[str, Any]:
+    """Those of the running kubelet where it is visible, else those of the files that start it."""
+    for pid in sorted(filter(str.isdecimal, host.folders("/proc")), key=int):
+        if (host.read(f"/proc/{pid}/comm") or "").strip() in _PROGRAMS:
+            arguments = (host.read(f"/proc/{pid}/cmdline") or "").replace("\0", " ")
+            if flags := parse_flags(arguments):
+                return flags
+    return parse_flags("\n".join(host.read(host.resolve(path)) or "" for path in FLAG_FILES))
+
+
+def _merged_files(
+    host: Host, hints: KubeletHints, flags: dict[str, Any], root: str
+) -> dict[str, Any] | None:
+    def on_host(*paths: str | None) -> list[str]:
+        return [host.root + host.resolve(path) for path in paths if path]
+
+    document: dict[str, Any] | None
+    if hints.config:
+        main = _hinted(host, hints.config)
+        if os.path.isdir(main):
+            document, folders = None, [main]
+        else:
+            document, folders = _document(main), [f"{main}.d", *on_host(flags.get("config-dir"))]
+            if document is None:
+                raise InputError(f"{main} is not a KubeletConfiguration")
+    else:
+        files = [*on_host(flags.get("config")), f"{root}/config.yaml", *on_host(*CONFIG_FILES)]
+        documents = ((path, _document(path)) for path in files if os.path.lexists(path))
+        main, document = next(((p, d) for p, d in documents if d is not None), (files[0], None))
+        folders = on_host(flags.get("config-dir")) or [f"{main}.d", *on_host(*DROP_IN_FOLDERS)]
+    for folder in folders:
+        for drop_in in sorted(Path(folder).rglob("*.conf")):
+            document = _patched(document or {}, _document(str(drop_in)) or {})
+    return document
+
+
+def _document(path: str) -> dict[str, Any] | None:
+    return _parse(read_text(Path(path)), path)
+
+
+@lru_cache(maxsize=16)
+def _parse(text: str, origin: str) -> dict[str, Any] | None:
+    document = next(iter(parse_documents(text, origin)), {})
+    if not isinstance(document, dict):
+        raise InputError(f"{origin} is not a KubeletConfiguration")
+    document = document.get("kubeletconfig", document)  # saved from /configz
+    is_config = isinstance(document, dict) and document.get("kind") in (
+        None,
+        "KubeletConfiguration",
+    )
+    return document if is_config else None
+
+
+def _patched(base: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:
+    """A JSON merge patch, which is how kubelet applies a drop-in."""
+    merged = dict(base)
+    for key, value in patch.items():
+        if isinstance(value, dict) and isinstance(merged.get(key), dict):
+            value = _patched(merged[key], value)
+        merged[key] = value
+    return {key: value for key, value in merged.items() if value is not None}

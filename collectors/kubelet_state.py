@@ -1,0 +1,78 @@
+"""Kubelet's checkpoints: `cpu_manager_state` and `memory_manager_state`."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from placement.cpuset import CpuSet
+from placement.errors import InputError
+from placement.kubelet.records import CpuRecord, MemoryBlock, MemoryRecord
+
+CPU_STATE, MEMORY_STATE = "cpu_manager_state", "memory_manager_state"
+
+
+class _CpuState(Struct, rename="camel"):
+    policy_name: str
+    default_cpu_set: str = ""
+    entries: dict[str, dict[str, str] | str] | None = None
+
+
+class _Amounts(Struct):
+    allocatable: int = 0
+    free: int = 0
+
+
+class _NodeMemory(Struct, rename="camel"):
+    memory_map: dict[str, _Amounts] = {}
+
+
+class _Block(Struct, rename="camel"):
+    type: str
+    size: int
+    numa_affinity: tuple[int, ...] = ()
+
+
+class _MemoryState(Struct, rename="camel"):
+    policy_name: str
+    machine_state: dict[int, _NodeMemory] | None = None
+    entries: dict[str, dict[str, list[_Block]]] | None = None
+
+
+def parse_cpu_state(text: str) -> CpuRecord:
+    state: _CpuState = _checkpoint(text, _CpuState)
+    entries = {}
+    for key, held in (state.entries or {}).items():
+        # Before 1.18 the key is a container's id, which then stands for both pod and name.
+        by_name = {key: held} if isinstance(held, str) else held
+        entries[key] = {name: CpuSet.parse(cpus) for name, cpus in by_name.items()}
+    return CpuRecord(state.policy_name, CpuSet.parse(state.default_cpu_set), entries)
+
+
+def parse_memory_state(text: str) -> MemoryRecord | None:
+    """None unless the policy is Static."""
+    state: _MemoryState = _checkpoint(text, _MemoryState)
+    if state.policy_name != "Static":
+        return None
+    nodes = {node: held.memory_map for node, held in sorted((state.machine_state or {}).items())}
+    return MemoryRecord(
+        allocatable={n: {r: a.allocatable for r, a in held.items()} for n, held in nodes.items()},
+        free={n: {r: a.free for r, a in held.items()} for n, held in nodes.items()},
+        entries={
+            uid: tuple(
+                MemoryBlock(block.type, block.numa_affinity, block.size)
+                for blocks in containers.values()
+                for block in blocks
+            )
+            for uid, containers in (state.entries or {}).items()
+        },
+    )
+
+
+def _checkpoint(text: str, kind: type) -> Any:
+    try:
+        # From 1.37 the authoritative copy is a JSON string under `data`.
+        data = msgspec.json.decode(text, type=dict[str, Any]).get("data")
+        return msgspec.json.decode(data if isinstance(data, str) and data else text, type=kind)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise InputError(f"not a kubelet checkpoint: {error}") from error

@@ -1,0 +1,19 @@
+"""Nodes as values, without a host tree behind them."""
+
+from placement.cpuset import CpuSet
+from placement.node import Container, Node, Pod
+from placement.score import score
+from tests.support.hosts import SMALL
+
+
+def node_with(cpus_by_uid, workload=None, topology=SMALL):
+    def pod(uid, cpus):
+        placement = score(topology, CpuSet.parse(cpus))
+        app = Container(
+            id=uid, name="app", cpus=placement.cpus, exclusive=True, placement=placement
+        )
+        name = f"{workload}-0" if workload else uid.replace("-", "x")
+        return Pod(uid=uid, namespace="ns", name=name, qos="Guaranteed", containers=(app,))
+
+    pods = tuple(pod(uid, cpus) for uid, cpus in cpus_by_uid.items())
+    return Node(name="node", topology=topology, pods=pods, pods_visible=True)
