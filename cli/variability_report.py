@@ -32,9 +32,8 @@ def say_groups(groups: Iterable[Group]) -> None:
             say(f"worst: {_who(group.worst)}, across {describe_split(group.worst.score)}")
         if group.runs:
             say()
-            say(
-                f"{counted(len(group.runs), 'run')}, variability {_chance(group.run_variability)} between them"
-            )
+            between = f"variability {_chance(group.run_variability)} between them"
+            say(f"{counted(len(group.runs), 'run')}, {between}")
             say_table(
                 ("RUN", "SHAPES", "WORST", ">TOOK"),
                 [

@@ -131,15 +131,18 @@ def _merged_files(
     if hints.config:
         main = _hinted(host, hints.config)
         if os.path.isdir(main):
-            document, folders = None, [main]
+            document = None
+            folders = [main]
         else:
-            document, folders = _document(main), [f"{main}.d", *on_host(flags.get("config-dir"))]
+            document = _document(main)
+            folders = [f"{main}.d", *on_host(flags.get("config-dir"))]
             if document is None:
                 raise InputError(f"{main} is not a KubeletConfiguration")
     else:
         files = [*on_host(flags.get("config")), f"{root}/config.yaml", *on_host(*CONFIG_FILES)]
         documents = ((path, _document(path)) for path in files if os.path.lexists(path))
-        main, document = next(((p, d) for p, d in documents if d is not None), (files[0], None))
+        usable = next((found for found in documents if found[1] is not None), None)
+        main, document = usable or (files[0], None)
         folders = on_host(flags.get("config-dir")) or [f"{main}.d", *on_host(*DROP_IN_FOLDERS)]
     for folder in folders:
         for drop_in in sorted(Path(folder).rglob("*.conf")):

@@ -8,6 +8,8 @@ from placement.kubelet.settings import KubeletSettings
 from placement.score import Score
 from placement.topology import Topology
 
+MEAN_SECONDS = 1200
+
 
 class NumaMemory(Struct, frozen=True, gc=False):
     anon_bytes: int

@@ -72,3 +72,8 @@ def pod_of(containers: Iterable[ContainerRequest], why_shared: str | None = None
 def simple_pod(millicpus: int, memory_bytes: int = 0) -> PodRequest:
     """A Guaranteed pod of one container, `app`."""
     return pod_of([ContainerRequest("app", "app", millicpus, memory_bytes)])
+
+
+def largest_first(pod: PodRequest) -> tuple[int, int]:
+    """The order in which a lost node's pods are placed again: by memory, then CPU."""
+    return -pod.memory_bytes, -pod.millicpus

@@ -54,6 +54,23 @@ def score(topology: Topology, cpus: CpuSet) -> Score:
     return Score(cpus, aligned, l3, numa, _shape(topology.numa_domains, caches, cpus))
 
 
+def excess(topology: Topology, cpus: CpuSet) -> tuple[int | None, int | None]:
+    """NUMA nodes, then L3 domains, beyond the minimum: all of a score that a choice needs."""
+    mask, beyond = cpus.mask, []
+    for domains, known, minimum in _levels(topology, mask.bit_count()):
+        spanned = len([domain for domain in domains if domain & mask])
+        beyond.append(spanned - minimum if known and known | mask == known else None)
+    return beyond[0], beyond[1]
+
+
+@lru_cache(maxsize=1024)
+def _levels(topology: Topology, size: int) -> list[tuple[list[int], int, int]]:
+    return [
+        ([d.mask for d in domains], CpuSet.union(domains).mask, len(best_counts(domains, size)))
+        for domains in (topology.numa_domains, topology.l3_domains)
+    ]
+
+
 def aligned_set(topology: Topology, room: CpuSet, size: int) -> CpuSet | None:
     """An aligned set of `size` CPUs within `room`, if filling the emptiest domains finds one."""
 

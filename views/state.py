@@ -10,6 +10,8 @@ from placement.node import Kubelet, Node, Usage
 from placement.topology import Topology
 from views.json import encode
 
+LONG_POLL_SECONDS = 30
+
 
 class NodeState(Struct, frozen=True, kw_only=True):
     version: str = ""  # a hash of the rest, usage means left out

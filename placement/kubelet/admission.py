@@ -17,7 +17,7 @@ NO_AFFINITY = "TopologyAffinityError"
 SMT_MISALIGNED = "SMTAlignmentError"
 TOO_FEW_CPUS = "UnexpectedAdmissionError"
 OUT_OF_CPU = "OutOfcpu"
-OUT_OF_MEMORY = "OutOfmemory"
+REJECTIONS = (NO_AFFINITY, SMT_MISALIGNED, TOO_FEW_CPUS, OUT_OF_CPU)
 
 
 class Prediction(Struct, frozen=True, gc=False):

@@ -43,7 +43,7 @@ class KubeletModel:
             across_cores=options.ACROSS_CORES in chosen,
             odd_needs_match=version >= 34,
         )
-        self._doubts = self._standing_doubts()
+        self.standing_doubts = self._own_doubts()
 
     def pick(self, pool: int, count: int, effort: Effort) -> int:
         """`count` CPUs of a pool that has at least so many."""
@@ -67,10 +67,13 @@ class KubeletModel:
     def doubts(self, size: PodSize) -> tuple[str, ...]:
         """Why a prediction for such a pod is approximate."""
         if not (size.devices and self.has_affinity and self.numa_bound_devices):
-            return self._doubts
-        return (*self._doubts, f"the topology manager may also weigh {', '.join(size.devices)}")
+            return self.standing_doubts
+        return (
+            *self.standing_doubts,
+            f"the topology manager may also weigh {', '.join(size.devices)}",
+        )
 
-    def _standing_doubts(self) -> tuple[str, ...]:
+    def _own_doubts(self) -> tuple[str, ...]:
         settings, chosen = self.settings, self.settings.cpu_manager_options
         unknown = [name for name in chosen if name not in options.CPU_OPTIONS]
         unknown += [

@@ -2,6 +2,8 @@
 
 import re
 
+from msgspec.structs import replace
+
 from placement.errors import InputError
 from placement.kubelet.machine import machine_of
 from placement.kubelet.settings import KubeletSettings
@@ -49,19 +51,28 @@ def parse_version(text: str) -> int:
     return int(match[1])
 
 
-def needs_alpha_gate(option: str, version: int) -> bool:
+def with_gates(settings: KubeletSettings, version: int | None) -> KubeletSettings:
+    """The settings, with the feature gate that their options need in that version."""
+    chosen = [option for option in settings.cpu_manager_options if option in CPU_OPTIONS]
+    if not any(_needs_alpha_gate(option, version or NEWEST_RECORDED) for option in chosen):
+        return settings
+    return replace(settings, feature_gates=tuple(sorted({*settings.feature_gates, ALPHA_GATE})))
+
+
+def _needs_alpha_gate(option: str, version: int) -> bool:
     ungated = CPU_OPTIONS[option][1]
     return ungated is None or version < ungated
 
 
-def why_refused(topology: Topology, settings: KubeletSettings, version: int) -> str | None:
+def why_refused(topology: Topology, settings: KubeletSettings, version: int | None) -> str | None:
     """Why that kubelet would not start on that machine, or None if it would."""
+    version = version or NEWEST_RECORDED
     policy, machine = settings.topology_manager_policy, machine_of(topology)
     options = [option for option in settings.cpu_manager_options if option in CPU_OPTIONS]
     for option in options:
         if version < CPU_OPTIONS[option][0]:
             return f"{option} needs kubelet 1.{CPU_OPTIONS[option][0]}"
-        if needs_alpha_gate(option, version) and ALPHA_GATE not in settings.feature_gates:
+        if _needs_alpha_gate(option, version) and ALPHA_GATE not in settings.feature_gates:
             return f"{option} needs the feature gate {ALPHA_GATE} in 1.{version}"
     for first, second in _EXCLUSIVE:
         if first in options and second in options:

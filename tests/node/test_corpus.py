@@ -59,7 +59,5 @@ def test_the_study_as_one_group(numafit):
     report = numafit("compare", CORPUS / "seed/data/multi", "--json").json
     (group,) = report["groups"]
     assert (group["placements"], group["variability"]) == (5, 0.4)
-    assert group["worst"]["pod"] == "flux-sample-3-mrzpr"
-    assert [node["pods"] for node in report["shared_nodes"]] == [
-        ["flux-sample-0-4pmkm", "flux-sample-3-mrzpr"]
-    ]
+    assert group["worst"]["pod"] == "flux-sample-3"
+    assert [node["pods"] for node in report["shared_nodes"]] == [["flux-sample-0", "flux-sample-3"]]

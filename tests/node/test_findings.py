@@ -86,7 +86,10 @@ def test_udev_and_sysfs_list_the_same_devices(monkeypatch):
 def test_a_real_process_has_its_reads_and_open_files_attributed(tree, tmp_path):
     data = tmp_path / "data"
     data.write_bytes(bytes(8 << 20))
-    script = "import sys; f = [open(sys.argv[1], 'rb') for _ in range(5)]; [x.read() for x in f]; print(flush=True); input()"
+    script = (
+        "import sys; files = [open(sys.argv[1], 'rb') for _ in range(5)]\n"
+        "[file.read() for file in files]; print(flush=True); input()"
+    )
     (tree.root / "proc").symlink_to(os.path.relpath("/proc", tree.root))
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, "-c", script, data], **pipes) as reader:

@@ -101,7 +101,7 @@ def test_drop_ins_merge_in_order_and_flags_win(tree):
             "etc/kubernetes/kubelet.conf": "kind: Config",
             main: '{"reservedSystemCPUs": "0", "cpuManagerPolicyOptions": {"a": "true"}}',
             f"{main}.d/40-nodeadm.conf": '{"reservedSystemCPUs": "1"}',
-            f"{main}.d/50-ours.conf": "reservedSystemCPUs: '2'\ncpuManagerPolicyOptions: {b: 'true'}",
+            f"{main}.d/50-ours.conf": "reservedSystemCPUs: 2\ncpuManagerPolicyOptions: {b: true}",
         }
     )
     node = tree.scan()

@@ -1,0 +1,62 @@
+"""The placement benchmark's six scenarios: `python -m benchmarks.scenarios DIRECTORY SEED`."""
+
+import json
+import math
+import random
+import sys
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from placement.simulation.workload import arrivals
+
+
+class Fleet(NamedTuple):
+    nodes: int
+    shape: tuple[int, int, int, int, int]
+    kubelet: dict[str, object]
+    load: float
+    weight_by_size: dict[int, int]
+    most_split: float  # the target
+
+
+SHAPE_KEYS = ("packages", "numa_per_package", "l3_per_numa", "cores_per_l3", "threads")
+SMALL = {1: 2, 2: 4, 3: 1, 4: 6, 6: 2, 8: 4, 12: 1, 16: 1, 20: 1}
+EVEN = {size: weight for size, weight in SMALL.items() if size % 2 == 0}
+LARGE = {2: 3, 4: 5, 8: 5, 12: 2, 16: 3, 24: 1, 32: 1}
+MILAN, C2D = (2, 1, 4, 8, 2), (2, 1, 7, 4, 1)
+UNCORE = {"cpuManagerPolicyOptions": {"prefer-align-cpus-by-uncorecache": "true"}}
+SINGLE_NUMA = {"reservedSystemCPUs": "0,128", "topologyManagerPolicy": "single-numa-node"}
+FLEETS = {
+    "milan": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64"}, 0.75, LARGE, 0.005),
+    "c2d": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, SMALL, 0.01),
+    "milan-small": Fleet(8, MILAN, {"reservedSystemCPUs": "0,64"}, 0.70, LARGE, 0.1),
+    "milan-uncore": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64", **UNCORE}, 0.85, LARGE, 0.001),
+    "nps4-single-numa": Fleet(50, (2, 4, 2, 8, 2), SINGLE_NUMA, 0.80, LARGE, 0.001),
+    "c2d-even": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, EVEN, 0.53),
+}
+
+
+def scenario(name: str, seed: int, pods: int = 4000, nodes: int | None = None) -> dict[str, Any]:
+    fleet = FLEETS[name]
+    cpus, count = math.prod(fleet.shape), nodes or fleet.nodes
+    group = {
+        "name": "node",
+        "count": count,
+        "machine": dict(zip(SHAPE_KEYS, fleet.shape, strict=True)),
+        "memory": f"{cpus * 4}Gi",
+        "kubelet": {"cpuManagerPolicy": "static", **fleet.kubelet},
+    }
+    busy = fleet.load * count * (cpus - fleet.shape[-1])
+    stream = arrivals(random.Random(f"{name}/{seed}"), fleet.weight_by_size, busy, pods)
+    commands = [
+        {"at": at, "add": f"pod-{n}", "cpu": size, "memory": f"{gib}Gi", "runs_for": runs_for}
+        for n, (at, size, gib, runs_for) in enumerate(stream)
+    ]
+    return {"nodes": [group], "commands": commands}
+
+
+if __name__ == "__main__":
+    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
+    for fleet_name in FLEETS:
+        text = json.dumps(scenario(fleet_name, int(sys.argv[2])))
+        Path(sys.argv[1], f"{fleet_name}.json").write_text(text)

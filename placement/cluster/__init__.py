@@ -1,0 +1,1 @@
+"""A cluster as the Kubernetes API and the agents describe it."""

@@ -1,0 +1,80 @@
+"""Pods that kubelet has yet to admit: replaying them, and checking what then happened."""
+
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+
+from placement.choice.outlook import outlook, size_of
+from placement.cpuset import CpuSet
+from placement.kubelet.admission import Prediction, predict
+from placement.kubelet.model import KubeletModel
+from placement.kubelet.room import Room
+from placement.request import PodRequest
+
+# A pod in flight, and the alignment that it requires.
+Flying = tuple[PodRequest, str | None]
+Cpusets = Mapping[str, CpuSet]
+
+_OVERTAKEN = 4  # how many of the pods before it a new one is imagined to overtake
+_MOST_UNCERTAIN = 6
+
+
+def replay(model: KubeletModel, room: Room, pods: Sequence[PodRequest]) -> list[Prediction]:
+    predictions = []
+    for pod in pods:
+        predictions.append(prediction := predict(model, room, pod))
+        room = prediction.room
+    return predictions
+
+
+def order_matters(model: KubeletModel, room: Room, earlier: Sequence[Flying], new: Flying) -> bool:
+    """Whether the new pod arriving early would get a pod rejected, or break a requirement."""
+    pods = [*earlier, new]
+    is_choosy = model.has_affinity or any(
+        require or len(p.size.containers) > 1 for p, require in pods
+    )
+    if not earlier or not is_choosy:
+        return False
+    start = max(0, len(earlier) - _OVERTAKEN)
+    if start:
+        room = replay(model, room, [pod for pod, _ in earlier[:start]])[-1].room
+    recent = list(earlier[start:])
+    expected = _failures(model, room, [*recent, new])
+    orders = ([*recent[:place], new, *recent[place:]] for place in range(len(recent)))
+    return any(_failures(model, room, order) > expected for order in orders)
+
+
+def _failures(model: KubeletModel, room: Room, pods: Sequence[Flying]) -> int:
+    failures = 0
+    for pod, require in pods:
+        seen = outlook(model, room, size_of(pod, model.aligns_memory))
+        failures += seen.tier is None or not seen.tier.meets(require)
+        room = seen.after or room
+    return failures
+
+
+def pinned_cpusets(prediction: Prediction) -> dict[str, CpuSet]:
+    return {name: cpus for name, cpus in prediction.containers.items() if cpus}
+
+
+def running_cpus(pod: PodRequest, cpusets: Cpusets) -> CpuSet:
+    """What is scored: the CPUs of its sidecars and app containers."""
+    names = (c.name for c in pod.containers if c.kind != "init" and c.name in cpusets)
+    return CpuSet.union(cpusets[name] for name in names)
+
+
+def model_holds(
+    model: KubeletModel, free: CpuSet, pod: PodRequest, got: Cpusets, uncertain: Sequence[CpuSet]
+) -> bool | None:
+    """Whether some state that kubelet may have met explains the CPUs that it gave.
+
+    `free` is what is free now. Each of `uncertain` belongs to a pod that came or went at about the
+    same time, and so may have been free or held. None if there are too many to try.
+    """
+    if len(uncertain) > _MOST_UNCERTAIN:
+        return None
+    own, widest = CpuSet.union(got.values()), free | CpuSet.union(uncertain)
+    return any(
+        pinned_cpusets(predict(model, Room(widest - CpuSet.union(held) | own), pod)) == got
+        for count in range(len(uncertain) + 1)
+        for held in combinations(uncertain, count)
+    )

@@ -1,0 +1,1 @@
+"""Plans that give capacity back. Making one changes nothing."""

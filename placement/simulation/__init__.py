@@ -1,0 +1,1 @@
+"""Running a scenario of pods and nodes against a placement policy."""
