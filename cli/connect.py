@@ -1,6 +1,7 @@
 """How commands reach a cluster, and the flags for that."""
 
 import asyncio
+import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
@@ -38,14 +39,15 @@ class Connection:
     def run(
         self, work: Callable[[StatusPort, Kubernetes | None], Awaitable[T]], needs_api: bool = False
     ) -> T:
-        """With --url, the API server is left out unless it is needed or named."""
+        """With --url, the API server is left out unless it is needed, named or our own."""
         if self.url and not is_url(self.url):
             raise InputError(f"--url: {self.url!r} is not an http or https URL")
         credentials = load_credentials(self.token_file, self.ca_file)
 
         async def connected() -> T:
             async with AsyncExitStack() as stack:
-                if self.url and not (needs_api or self.kubeconfig):
+                in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+                if self.url and not (needs_api or self.kubeconfig or self.context or in_a_pod):
                     return await work(StatusPort(self.url, credentials), None)
                 api = await stack.enter_async_context(Kubernetes(self.kubeconfig, self.context))
                 return await work(StatusPort(self.url or api, credentials, self.namespace), api)

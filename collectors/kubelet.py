@@ -73,10 +73,10 @@ def read_config(host: Host, hints: KubeletHints) -> KubeletConfig:
     root = next((path for path in roots if os.path.exists(f"{path}/{CPU_STATE}")), roots[0])
     root = _hinted(host, hints.root) if hints.root else root
     try:
-        document = _merged_files(host, hints, flags, root)
-        if document is None and not flags.keys() & CONFIG_KEYS:
+        files = _merged_files(host, hints, flags, root)
+        if files is None and not flags.keys() & CONFIG_KEYS:
             raise InputError("no configuration is at any usual path")
-        merged = overridden(document or {}, flags)
+        merged = overridden(files or {}, flags)
         document = {key: merged[key] for key in CONFIG_KEYS if key in merged}
         return KubeletConfig(root, document, parse_settings(document), ())
     except InputError as error:
@@ -127,24 +127,18 @@ def _merged_files(
     def on_host(*paths: str | None) -> list[str]:
         return [host.root + host.resolve(path) for path in paths if path]
 
-    document: dict[str, Any] | None
     if hints.config:
         main = _hinted(host, hints.config)
-        if os.path.isdir(main):
-            document = None
-            folders = [main]
-        else:
-            document = _document(main)
-            folders = [f"{main}.d", *on_host(flags.get("config-dir"))]
-            if document is None:
-                raise InputError(f"{main} is not a KubeletConfiguration")
+        if not os.path.isdir(main) and _document(main) is None:
+            raise InputError(f"{main} is not a KubeletConfiguration")
+        usual = [main, f"{main}.d"]
     else:
         files = [*on_host(flags.get("config")), f"{root}/config.yaml", *on_host(*CONFIG_FILES)]
-        documents = ((path, _document(path)) for path in files if os.path.lexists(path))
-        usable = next((found for found in documents if found[1] is not None), None)
-        main, document = usable or (files[0], None)
-        folders = on_host(flags.get("config-dir")) or [f"{main}.d", *on_host(*DROP_IN_FOLDERS)]
-    for folder in folders:
+        found = (path for path in files if os.path.isfile(path) and _document(path) is not None)
+        main = next(found, files[0])
+        usual = [f"{main}.d", *on_host(*DROP_IN_FOLDERS)]
+    document = _document(main) if os.path.isfile(main) else None
+    for folder in on_host(flags.get("config-dir")) or usual:
         for drop_in in sorted(Path(folder).rglob("*.conf")):
             document = _patched(document or {}, _document(str(drop_in)) or {})
     return document

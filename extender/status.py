@@ -180,10 +180,11 @@ def _notes(
     if predicted and not any(placement.aligned for placement in predicted):
         level = "NUMA nodes" if all(p.excess[0] for p in predicted) else "L3 caches"
         cpus = counted(request.exclusive_cpus, "CPU")
-        yield f"On every node with room, kubelet would split {cpus} across {level}. See `numafit advise`."
+        yield f"On every node with room, kubelet would split {cpus} across {level}."
     if node is None and not verdicts:
         yield "No node passes the scheduler's own filters."
     elif node is None and not possible:
         yield _NO_AUTOSCALER
         if pod.requirement(now) and pod.wait_seconds is not None:
-            yield f"Its requirement lapses in {format_duration(pod.created + pod.wait_seconds - now)}."
+            left = format_duration(pod.created + pod.wait_seconds - now)
+            yield f"Its requirement lapses in {left}."

@@ -79,9 +79,7 @@ def command(
         )
         return
     listed = ", ".join(map(str, sorted(mix)))
-    say(
-        f"Simulated: pods of {listed} CPUs on {counted(nodes, 'node')}, {load:.0%} full, under {policy}"
-    )
+    say(f"Simulated under {policy}: {counted(nodes, 'node')}, {load:.0%} full, pods of {listed}")
     rows = [_row(advice) for advice in (*best[:5], *([] if present in best[:5] else [present]))]
     say_table(("CHANGE", ">SPLIT", ">REJECTED", ">UNPLACED", ">CPUS LOST", ">STOCK"), rows)
     say(

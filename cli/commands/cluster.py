@@ -46,9 +46,7 @@ def command(
         if checked
         else "no prediction checked yet"
     )
-    say(
-        f"{accuracy}; {counted(report.reservations, 'reservation')}; {counted(report.waiting, 'pod')} waiting"
-    )
+    say(f"{accuracy}; {report.reservations} reserved; {report.waiting} waiting")
     warn(
         [
             *report.warnings,

@@ -48,7 +48,8 @@ def command(
         typer.echo("\n".join(map(printable, first.log)))
     else:
         say(
-            f"Simulated: {counted(first.summary.pods, 'pod')} on {counted(len(loaded.nodes), 'node')}"
+            f"Simulated: {counted(first.summary.pods, 'pod')} on "
+            + counted(len(loaded.nodes), "node")
         )
         say_table(
             ("POLICY", ">SPLIT", ">REJECTED", ">UNPLACED", ">NODES IN USE"), map(_row, summaries)

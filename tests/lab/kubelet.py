@@ -44,6 +44,7 @@ BASE_CONFIG = {
     "resolvConf": "",
     "volumePluginDir": "/run/volume-plugins",
     "maxPods": 250,
+    "cpuManagerReconcilePeriod": "1s",
     "kubeAPIQPS": 1000,
     "kubeAPIBurst": 1000,
     "eventRecordQPS": 1,  # events are most of the load on the API server

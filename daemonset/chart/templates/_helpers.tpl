@@ -1,0 +1,119 @@
+{{- define "numafit.selector" -}}
+app.kubernetes.io/name: numafit
+app.kubernetes.io/instance: {{ (index . 0).Release.Name }}
+app.kubernetes.io/component: {{ index . 1 }}
+{{- end }}
+
+{{/* Takes the context, the component, and the name's ending if that differs. */}}
+{{- define "numafit.metadata" -}}
+name: {{ (index . 0).Release.Name }}-{{ last . }}
+namespace: {{ (index . 0).Release.Namespace }}
+labels:
+  {{- include "numafit.selector" . | nindent 2 }}
+{{- end }}
+
+{{- define "numafit.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{- define "numafit.platform" -}}
+{{- $platform := .Values.platform }}
+{{- if eq $platform "auto" }}
+  {{- $platform = ternary "openshift" "kubeadm" (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+  {{- range list "gke" "eks" "k3s" "rke2" }}
+    {{- if contains . $.Capabilities.KubeVersion.Version }}{{ $platform = . }}{{ end }}
+  {{- end }}
+{{- end }}
+{{- $platform }}
+{{- end }}
+
+{{- define "numafit.scheme" -}}
+{{ ternary "https" "http" (ne .Values.security.tlsSecret "") }}
+{{- end }}
+
+{{/* Service links would arrive as NUMAFIT_* variables, which are flags. */}}
+{{- define "numafit.pod" -}}
+{{- $own := index . 1 -}}
+enableServiceLinks: false
+{{- with (index . 0).Values.image.pullSecrets }}
+imagePullSecrets: [{{ range . }}{name: {{ quote . }}}, {{ end }}]
+{{- end }}
+{{- with $own.priorityClassName }}
+priorityClassName: {{ . }}
+{{- end }}
+nodeSelector: {{ toJson $own.nodeSelector }}
+tolerations: {{ toJson $own.tolerations }}
+{{- end }}
+
+{{- define "numafit.confined" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "numafit.unprivileged" -}}
+{{ include "numafit.confined" . }}
+capabilities: {drop: [ALL]}
+runAsNonRoot: true
+{{- if ne (include "numafit.platform" .) "openshift" }}
+runAsUser: 65532
+{{- end }}
+{{- end }}
+
+{{- define "numafit.probes" -}}
+{{- $scheme := include "numafit.scheme" . -}}
+readinessProbe:
+  httpGet: {path: /readyz, port: {{ $scheme }}, scheme: {{ upper $scheme }}}
+  timeoutSeconds: 5
+livenessProbe:
+  httpGet: {path: /healthz, port: {{ $scheme }}, scheme: {{ upper $scheme }}}
+  periodSeconds: 30
+  timeoutSeconds: 10
+  failureThreshold: 6
+{{- end }}
+
+{{/* Takes the context, then "serves" and "calls" as they apply. */}}
+{{- define "numafit.securityArgs" -}}
+{{- $security := (index . 0).Values.security }}
+{{- if $security.tokenSecret }}
+- --token-file=/etc/numafit/token/token
+{{- end }}
+{{- if and $security.tlsSecret (has "serves" (rest .)) }}
+- --tls-cert=/etc/numafit/tls/tls.crt
+- --tls-key=/etc/numafit/tls/tls.key
+{{- end }}
+{{- if and $security.tlsSecret (has "calls" (rest .)) }}
+- --ca-file=/etc/numafit/tls/ca.crt
+{{- end }}
+{{- end }}
+
+{{- define "numafit.securityMounts" -}}
+{{- range $name, $secret := dict "token" .Values.security.tokenSecret "tls" .Values.security.tlsSecret }}
+{{- if $secret }}
+- {name: {{ $name }}, mountPath: /etc/numafit/{{ $name }}, readOnly: true}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "numafit.securityVolumes" -}}
+{{- range $name, $secret := dict "token" .Values.security.tokenSecret "tls" .Values.security.tlsSecret }}
+{{- if $secret }}
+- {name: {{ $name }}, secret: {secretName: {{ quote $secret }}}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the context, the component, the binding's kind, and the role's kind and name. */}}
+{{- define "numafit.binding" -}}
+{{- $ := index . 0 -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ index . 2 }}
+metadata:
+  name: {{ $.Release.Namespace }}:{{ $.Release.Name }}-{{ index . 1 }}:{{ index . 4 | splitList ":" | last }}
+  {{- if eq (index . 2) "RoleBinding" }}
+  namespace: {{ last . }}
+  {{- end }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ index . 3 }}, name: {{ index . 4 | quote }}}
+subjects: [{kind: ServiceAccount, name: {{ $.Release.Name }}-{{ index . 1 }}, namespace: {{ $.Release.Namespace }}}]
+{{- end }}

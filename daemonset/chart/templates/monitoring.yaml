@@ -1,0 +1,46 @@
+{{- define "numafit.monitoringMetadata" -}}
+{{ include "numafit.metadata" . }}
+{{- with (index . 0).Values.monitoring.labels }}{{ toYaml . | nindent 2 }}{{ end }}
+{{- end }}
+{{- if .Values.monitoring.podMonitor }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PodMonitor
+metadata:
+  {{- include "numafit.monitoringMetadata" (list . "monitoring" "pods") | nindent 2 }}
+spec:
+  jobLabel: app.kubernetes.io/name
+  selector:
+    matchLabels: {app.kubernetes.io/name: numafit, app.kubernetes.io/instance: {{ .Release.Name }}}
+  podMetricsEndpoints:
+    - port: {{ include "numafit.scheme" . }}
+      scheme: {{ include "numafit.scheme" . }}
+      honorLabels: true  # or our namespace, pod and container would become the agent's own
+      relabelings:
+        - {sourceLabels: [__meta_kubernetes_pod_node_name], targetLabel: node}
+      {{- with .Values.security.tokenSecret }}
+      authorization: {credentials: {name: {{ quote . }}, key: token}}
+      {{- end }}
+      {{- with .Values.security.tlsSecret }}
+      tlsConfig: {serverName: numafit, ca: {secret: {name: {{ quote . }}, key: ca.crt}}}
+      {{- end }}
+{{- end }}
+{{- if .Values.monitoring.alerts }}
+---
+apiVersion: monitoring.coreos.com/v1
+kind: PrometheusRule
+metadata:
+  {{- include "numafit.monitoringMetadata" (list . "monitoring" "alerts") | nindent 2 }}
+spec:
+  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+{{- end }}
+{{- if .Values.monitoring.dashboard }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "numafit.monitoringMetadata" (list . "monitoring" "dashboard") | nindent 2 }}
+    grafana_dashboard: "1"
+data:
+  numafit.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

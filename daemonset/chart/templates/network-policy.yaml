@@ -1,0 +1,44 @@
+{{- if .Values.networkPolicy.enabled -}}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "numafit.metadata" (list . "agent") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "numafit.selector" (list . "agent") | nindent 6 }}
+  # An agent that pushes no events has no reason to open a connection.
+  policyTypes: [Ingress{{ if not .Values.agent.pushUrl }}, Egress{{ end }}]
+  ingress:
+    - ports: [{port: 9820}]
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "numafit.selector" (list . "scheduler") | nindent 14 }}
+        {{- range .Values.networkPolicy.agentFrom }}
+        - {{ toJson . }}
+        {{- end }}
+{{- if .Values.scheduler.enabled }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "numafit.metadata" (list . "scheduler") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "numafit.selector" (list . "scheduler") | nindent 6 }}
+  policyTypes: [Ingress]
+  ingress:
+    - ports: [{port: 9822}]
+      {{- with .Values.networkPolicy.statusFrom }}
+      from:
+        - podSelector:
+            matchLabels:
+              {{- include "numafit.selector" (list $ "upkeep") | nindent 14 }}
+        {{- range . }}
+        - {{ toJson . }}
+        {{- end }}
+      {{- end }}
+{{- end }}
+{{- end }}

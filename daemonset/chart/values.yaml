@@ -1,0 +1,115 @@
+image:
+  # Where you pushed the image that daemonset/Containerfile builds.
+  repository: numafit
+  # By default, the chart's appVersion.
+  tag: ""
+  # As in a pod.
+  pullPolicy: IfNotPresent
+  # Names of Secrets for a private registry.
+  pullSecrets: []
+
+# Sets kubelet's paths: kubeadm, gke, eks, bottlerocket, aks, k3s, rke2, openshift, microk8s or talos. `auto` knows GKE, EKS, k3s, RKE2 and OpenShift, and takes the rest for kubeadm.
+platform: auto
+
+# Also make the namespace, labelled `privileged` for Pod Security. For `helm template`.
+createNamespace: false
+
+kubelet:
+  # Kubelet's --root-dir, in place of the platform's.
+  root: ""
+  # Its configuration file or drop-in folder, in place of the platform's.
+  config: ""
+  # Settings that only its flags or /configz show, such as `--reserved-cpus=0,1`.
+  flags: ""
+  # Folders in the root that are covered with empty ones. Each must exist.
+  hideFolders: [pods, pki, pod-resources, device-plugins, plugins, plugins_registry]
+  # Files in the root to cover, besides the platform's kubeconfigs. Each must exist.
+  hideFiles: []
+
+agent:
+  # Processes and their I/O, through hostPID and SYS_PTRACE. This amounts to root on the node.
+  processDetail: false
+  # A folder on the node that keeps the history across upgrades. Without it, it lasts as long as the pod.
+  historyHostPath: ""
+  # POST events here.
+  pushUrl: ""
+  # More flags for `numafit agent`.
+  extraArgs: []
+  # GKE refuses system-node-critical outside kube-system without a quota.
+  priorityClassName: ""
+  # As in a pod.
+  nodeSelector: {kubernetes.io/os: linux}
+  # By default, every node.
+  tolerations: [{operator: Exists}]
+  # Sized for 250 pods; docs/benchmarks.md has the measurements.
+  resources: {requests: {cpu: 20m, memory: 96Mi}, limits: {cpu: 900m, memory: 256Mi}}
+
+scheduler:
+  # Run a second kube-scheduler, with the extender beside it.
+  enabled: false
+  # What pods put in `schedulerName`.
+  name: numafit
+  # pack or spread.
+  strategy: pack
+  # The stock kube-scheduler.
+  image: registry.k8s.io/kube-scheduler
+  # By default, the cluster's own version. It may be one minor behind the API server, never ahead.
+  tag: ""
+  # More flags for `numafit extender`.
+  extraArgs: []
+  # As in a pod.
+  priorityClassName: ""
+  # As in a pod.
+  nodeSelector: {kubernetes.io/os: linux}
+  # As in a pod.
+  tolerations: []
+  # Of kube-scheduler, whose memory grows with the cluster.
+  resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 2Gi}}
+  # Of the extender. The limit allows for 5,000 nodes and 50,000 pods.
+  extenderResources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 768Mi}}
+
+security:
+  # An existing Secret whose key `token` the agents and the status port then require.
+  tokenSecret: ""
+  # An existing Secret with tls.crt, tls.key and ca.crt, with which they then serve TLS.
+  tlsSecret: ""
+  # Run the agent as spc_t, which SELinux needs for reading kubelet's files. Always on for OpenShift.
+  seLinux: false
+
+networkPolicy:
+  # Make the policies.
+  enabled: true
+  # Who may reach the agents, besides the extender.
+  agentFrom: [{namespaceSelector: {}, podSelector: {matchLabels: {app.kubernetes.io/name: prometheus}}}]
+  # Who may reach the status port. Empty is anyone, since the API server's address is not known here.
+  statusFrom: []
+
+monitoring:
+  # Make a PodMonitor, for the Prometheus operator.
+  podMonitor: false
+  # Make a PrometheusRule with the alerts.
+  alerts: false
+  # Make a ConfigMap with the dashboard, for Grafana's sidecar.
+  dashboard: false
+  # Put on those three. kube-prometheus-stack selects by `release`.
+  labels: {}
+
+reclaim:
+  # Run `numafit reclaim` as a CronJob. Needs the scheduler.
+  enabled: false
+  # When.
+  schedule: "17 * * * *"
+  # Without this it only reports, and its account can only read.
+  apply: false
+  # More flags.
+  extraArgs: []
+
+rebalance:
+  # Run `numafit plan rebalance` as a CronJob. Needs the scheduler.
+  enabled: false
+  # When.
+  schedule: "47 3 * * *"
+  # Without this it only reports, and its account can only read.
+  apply: false
+  # More flags.
+  extraArgs: [--max-moves=5]
