@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
@@ -12,7 +12,6 @@ from api.exposition import CONTENT_TYPE
 from api.pages import add_pages
 from api.serve import json_reply, new_app
 from extender import status
-from extender.decide import Decider
 from extender.service import Extender
 from extender.variability import MergedHistory
 from extender.verbs import VERBS
@@ -25,7 +24,7 @@ _STARTING = "numafit is still reading the cluster"
 def verbs_app(extender: Extender, requests: Counter[tuple[str, str]]) -> FastAPI:
     app = new_app("numafit extender verbs")
 
-    def add(verb: Callable[[Decider, bytes], bytes]) -> None:
+    def add(verb: Callable[[Extender, bytes], Awaitable[bytes]]) -> None:
         name = verb.__name__
 
         async def endpoint(request: Request) -> Response:
@@ -37,7 +36,7 @@ def verbs_app(extender: Extender, requests: Counter[tuple[str, str]]) -> FastAPI
                     return json_reply(
                         {"Error": _STARTING}, 200 if name in ("select", "filter") else 503
                     )
-                reply = json_reply(verb(extender.decider, body))
+                reply = json_reply(await verb(extender, body))
             except (InputError, ClientDisconnect) as error:
                 requests[name, "bad_request"] += 1
                 too_large = isinstance(error, _TooLarge)

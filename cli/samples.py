@@ -66,19 +66,19 @@ class Samples:
                 for placement in page.placements:
                     self._add_placement(placement)
         elif source == "-":
-            self._read_text(decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin"), "stdin")
+            self.read_text(decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin"), "stdin")
         elif holds_archive(path) or (path / CPUS.lstrip("/")).is_dir():
             self._add_node(load_node(source))
         elif path.is_dir():
             for file in _worth_reading(path):
                 runs = [part for part in file.parts[:-1] if _RUN_FOLDER.fullmatch(part)]
-                self._read_text(read_text(file), str(file), runs[-1] if runs else None)
+                self.read_text(read_text(file), str(file), runs[-1] if runs else None)
         else:
-            self._read_text(read_text(path), source)
+            self.read_text(read_text(path), source)
         if self._told == before:
             self.warnings.append(f"{source}: holds no placements")
 
-    def _read_text(self, text: str, origin: str, run: str | None = None) -> None:
+    def read_text(self, text: str, origin: str, run: str | None = None) -> None:
         if text.lstrip().startswith("<"):
             hwloc = parse_hwloc(text, origin)
             cpus = hwloc.topology.allowed_cpus

@@ -127,9 +127,7 @@ def _parse_state(body: bytes) -> NodeState:
         topology, record = _topology(bytes(told.topology)), told.kubelet.cpu_record
     except InputError as error:
         raise InputError(f"its reply makes no sense: {error}") from error
-    held = [cpus for pod in record.entries.values() for cpus in pod.values()] if record else []
-    named = CpuSet.union([*held, record.shared_pool] if record else [])
-    if not topology.cpus or not named <= topology.cpus:
+    if not topology.cpus or (record and not record.accounted <= topology.cpus):
         raise InputError("its kubelet's record names CPUs that the machine lacks")
     return NodeState(
         version=told.version,

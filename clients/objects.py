@@ -73,6 +73,7 @@ class Metadata(Camel):
 
 
 class _Port(Camel):
+    name: str = ""
     container_port: int = 0
     host_port: int = 0
 

@@ -150,15 +150,13 @@ def _document(path: str) -> dict[str, Any] | None:
 
 @lru_cache(maxsize=16)
 def _parse(text: str, origin: str) -> dict[str, Any] | None:
-    document = next(iter(parse_documents(text, origin)), {})
+    document: object = next(iter(parse_documents(text, origin)), {})
     if not isinstance(document, dict):
         raise InputError(f"{origin} is not a KubeletConfiguration")
     document = document.get("kubeletconfig", document)  # saved from /configz
-    is_config = isinstance(document, dict) and document.get("kind") in (
-        None,
-        "KubeletConfiguration",
-    )
-    return document if is_config else None
+    if isinstance(document, dict) and document.get("kind") in (None, "KubeletConfiguration"):
+        return document
+    return None
 
 
 def _patched(base: dict[str, Any], patch: dict[str, Any]) -> dict[str, Any]:

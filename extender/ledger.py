@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from placement.choice.outlook import Candidate
 from placement.cluster.flight import model_holds, pinned_cpusets, replay
 from placement.cluster.objects import ClusterNode, ClusterPod
@@ -26,11 +28,6 @@ class Flight:
 
 
 class Ledger:
-    __slots__ = (
-        *("contrary", "distrusted", "ended", "failing_since", "flights", "heard", "name", "node"),
-        *("pods", "problem", "rejections", "stale", "state"),
-    )
-
     def __init__(self, name: str) -> None:
         self.name = name
         self.node: ClusterNode | None = None
@@ -39,6 +36,8 @@ class Ledger:
         self.ended: dict[str, float] = {}  # since when; kubelet's record may still hold them
         self.rejections: dict[tuple[str, str], float] = {}  # by namespace and workload: when
         self.state: NodeState | None = None
+        # Kubelet writes the pool and an entry one after the other. In between, CPUs are in neither.
+        self.in_transit = NO_CPUS
         self.heard: float | None = None
         self.problem: str | None = None  # with its agent
         self.failing_since: float | None = None
@@ -100,6 +99,8 @@ class Ledger:
             return None
         released = self.ended.keys() | self.flights.keys() | set(without)
         reserved = self.state.reserved_cpus or NO_CPUS
+        if self.in_transit:
+            record = replace(record, shared_pool=record.shared_pool | self.in_transit)
         return room_from_records(record, self.state.kubelet.memory_record, reserved, released)
 
     def replayed(self, without: Collection[str] = ()) -> dict[str, Prediction]:
@@ -133,6 +134,8 @@ class Ledger:
     def take_state(self, state: NodeState) -> list[Flight]:
         """Return the flights that it confirms."""
         was_current = self.state is not None and not self.stale
+        accounted = _accounted(self.state) | self.in_transit if was_current else NO_CPUS
+        self.in_transit = (accounted - _accounted(state)) & state.topology.cpus
         before, self.state = self.entries, state
         landed = [f for f in self.flights.values() if self.is_recorded(f.pod)]
         for flight in landed:
@@ -166,6 +169,11 @@ class Ledger:
         if prediction is None or prediction.approximate or prediction.rejected:
             return None
         return pinned_cpusets(prediction)
+
+
+def _accounted(state: NodeState | None) -> CpuSet:
+    record = state.kubelet.cpu_record if state else None
+    return record.accounted if record else NO_CPUS
 
 
 def _why_no_model(state: NodeState) -> str | None:

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
 _TICK_SECONDS = 0.5
 _TICKS_TO_EXPIRY = 4
+_BINDING_SECONDS = 0.5
 _FIRST_POLLS_SECONDS = 15  # the longest that readiness waits for agents
 
 
@@ -45,7 +46,9 @@ class Extender:
         self._polls: dict[str, asyncio.Task[None]] = {}
         self._agent_pods: dict[str, str] = {}  # UIDs by node
         self._to_wake: dict[str, ClusterPod] = {}
+        self._binding, self._bindings_flow = asyncio.Event(), True
         view = self.view
+        view.on_bound = self._note_binding
         self._watches = [
             self._watch("nodes", ApiNode, self._put_node, view.delete_node, self._node_names),
             self._watch("pods", ApiPod, self._put_pod, self._delete_pod, view.pods.keys),
@@ -65,6 +68,25 @@ class Extender:
         finally:
             for poll in self._polls.values():
                 poll.cancel()
+
+    async def until_next_in_line(self, uid: str) -> None:
+        """Hold an answer until the pods reserved before it on its node are bound.
+
+        Bindings race each other, and kubelet admits in the order that they land. One that takes
+        long is waiting for something else, so we hold no more answers until bindings flow again.
+        """
+        try:
+            async with asyncio.timeout(_BINDING_SECONDS):
+                while self._bindings_flow and self.view.follows_a_reservation(uid):
+                    self._binding.clear()
+                    await self._binding.wait()
+        except TimeoutError:
+            log.info("a binding is taking long, so pods may reach their kubelet out of order")
+            self._bindings_flow = False
+
+    def _note_binding(self) -> None:
+        self._bindings_flow = True
+        self._binding.set()
 
     def _watch(
         self,

@@ -3,7 +3,7 @@
 from msgspec import Raw, Struct, field
 
 from clients.objects import ApiPod, Metadata, cluster_pod
-from extender.decide import Decider
+from extender.service import Extender
 from placement.cluster.objects import ClusterPod
 from placement.errors import InputError
 from views.json import decode, encode
@@ -66,31 +66,32 @@ class _Request:
         return encode({"Nodes": {"items": [self._nodes[name] for name in names]}, **refused})
 
 
-def select(decider: Decider, body: bytes) -> bytes:
+async def select(extender: Extender, body: bytes) -> bytes:
     """A filter verb. For a pinned pod it returns one node, and reserves it."""
     request = _Request(body)
     if not request.pod.request.exclusive_cpus:
         return request.reply(request.names, {})
-    choice = decider.select(request.pod, set(request.names))
+    choice = extender.decider.select(request.pod, set(request.names))
+    await extender.until_next_in_line(request.pod.uid)
     return request.reply([choice.node] if choice.node else [], choice.refusals)
 
 
-def filter(decider: Decider, body: bytes) -> bytes:
+async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
     request = _Request(body)
     is_pinned = request.pod.request.exclusive_cpus
-    refusals = decider.filter(request.pod, set(request.names)) if is_pinned else {}
+    refusals = extender.decider.filter(request.pod, set(request.names)) if is_pinned else {}
     return request.reply([name for name in request.names if name not in refusals], refusals)
 
 
-def prioritize(decider: Decider, body: bytes) -> bytes:
+async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
     request = _Request(body)
-    scores = decider.prioritize(request.pod, set(request.names))
+    scores = extender.decider.prioritize(request.pod, set(request.names))
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 
 
-def preempt(decider: Decider, body: bytes) -> bytes:
+async def preempt(extender: Extender, body: bytes) -> bytes:
     """Keeps only the nodes that would take the pod once their victims are gone."""
     args = decode(body, _PreemptArgs)
     victims = args.node_name_to_meta_victims or {
@@ -98,7 +99,7 @@ def preempt(decider: Decider, body: bytes) -> bytes:
         for name, told in (args.node_name_to_victims or {}).items()
     }
     uids = {name: [pod.uid for pod in told.pods or ()] for name, told in victims.items()}
-    accepted = decider.preempt(_pod(args.pod), uids)
+    accepted = extender.decider.preempt(_pod(args.pod), uids)
     return encode({"NodeNameToMetaVictims": {name: victims[name] for name in accepted}})
 
 

@@ -1,8 +1,10 @@
 """The cluster's view: pods and nodes from the API, states from agents, and our reservations."""
 
+import logging
 import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 
 from extender.labels import LabelIndex
 from extender.ledger import Flight, Ledger
@@ -10,13 +12,17 @@ from placement.choice.fleet import Fleet, Strategy
 from placement.choice.rule import is_our_refusal
 from placement.cluster.objects import RUN, ClusterNode, ClusterPod
 from placement.cluster.selectors import LabelSelector
+from placement.cpuset import NO_CPUS, CpuSet
 from placement.kubelet.admission import REJECTIONS
 from views.state import LONG_POLL_SECONDS, NodeState
+
+log = logging.getLogger(__name__)
 
 STALE_SECONDS = LONG_POLL_SECONDS + 15  # since an agent's last reply
 FAILING_SECONDS = 5  # or since it began to fail; a restart takes less
 _MEMORY_SECONDS = 120  # of a pod that has gone, or that a node rejected
 _UNSEEN_SECONDS = 60  # for a reserved pod to show in the API, or a running one in a record
+_LAG_SECONDS = 2  # for a binding to show in the watch, or kubelet to finish writing its record
 _REMEMBERED_OWNERS = 50_000
 
 
@@ -31,6 +37,7 @@ class ClusterView:
         self.predictions = Counter({"exact": 0, "wrong": 0})
         self.owners: OrderedDict[str, tuple[str, str | None]] = OrderedDict()  # workload and run
         self.on_gone: Callable[[str], None] = lambda _: None
+        self.on_bound: Callable[[], None] = lambda: None  # when a reservation is taken up
         self._fleet = Fleet(strategy)
         self._stale: set[str] = set()  # nodes whose place in the fleet is out of date
         self._flying: dict[str, Ledger] = {}  # by pod UID
@@ -55,6 +62,12 @@ class ClusterView:
     def node_of(self, pod: ClusterPod) -> str | None:
         ledger = self._flying.get(pod.uid)
         return ledger.name if ledger else pod.node
+
+    def follows_a_reservation(self, uid: str) -> bool:
+        """Whether a pod that was given the same node just before is still unbound."""
+        ledger, recently = self._flying.get(uid), self.clock() - _LAG_SECONDS
+        earlier = takewhile(lambda f: f.pod.uid != uid, ledger.flights.values() if ledger else ())
+        return any(flight.reserved and flight.since > recently for flight in earlier)
 
     def put_node(self, node: ClusterNode) -> None:
         ledger = self._ledger(node.name)
@@ -179,6 +192,9 @@ class ClusterView:
         if ledger.heard and not ledger.stale and (is_failing or now - ledger.heard > STALE_SECONDS):
             ledger.stale = True
             self.touch(ledger)
+        if ledger.in_transit and now - (ledger.heard or 0) > _LAG_SECONDS:
+            ledger.in_transit = NO_CPUS  # no write takes this long, so someone holds them
+            self.touch(ledger)
         if ledger.ended:
             old = [uid for uid, since in ledger.ended.items() if now - since > _MEMORY_SECONDS]
             for uid in (uid for uid in old if uid not in ledger.entries):
@@ -230,10 +246,13 @@ class ClusterView:
             return
         self.note_demand(pod)
         promised = ledger.flights.get(pod.uid)
-        self.release(pod.uid)
+        if self.release(pod.uid):
+            self.on_bound()
         flight = Flight(pod, self.clock(), pod.requirement(self.clock()))
         flight.predicted = promised.predicted if promised else None
-        if not ledger.is_recorded(pod):
+        if ledger.is_recorded(pod):
+            self._count(flight, ledger)
+        else:
             self._board(ledger, flight)
 
     def _end(self, pod: ClusterPod, node: str) -> None:
@@ -250,9 +269,13 @@ class ClusterView:
         self.touch(ledger)
 
     def _count(self, flight: Flight, ledger: Ledger) -> None:
-        if flight.predicted:
-            is_exact = flight.predicted == ledger.entries[flight.pod.uid]
-            self.predictions["exact" if is_exact else "wrong"] += 1
+        if not flight.predicted:
+            return
+        told = flight.predicted, ledger.entries[flight.pod.uid]
+        self.predictions["exact" if told[0] == told[1] else "wrong"] += 1
+        if told[0] != told[1]:
+            lists = (CpuSet.union(cpusets.values()) for cpusets in told)
+            log.info("%s on %s: predicted %s, got %s", flight.pod.label, ledger.name, *lists)
 
     def _remember_owner(self, pod: ClusterPod) -> None:
         self.owners[pod.uid] = pod.workload, pod.labels.get(RUN)

@@ -69,10 +69,9 @@ def _reserved(
     reserved = reserved_cpus(topology, settings)
     if record is None or record.policy != "static":
         return reserved
-    held = CpuSet.union(cpus for entry in record.entries.values() for cpus in entry.values())
-    if reserved is None or reserved & held:
+    if reserved is None or reserved & record.held:
         # Under a strict reservation they are the CPUs that the record leaves out.
-        return topology.cpus - record.shared_pool - held or None
+        return topology.cpus - record.accounted or None
     return reserved
 
 

@@ -97,7 +97,7 @@ def summarize(samples: Iterable[Sample]) -> list[Group]:
 def shared_nodes(samples: Iterable[Sample]) -> list[SharedNode]:
     """The nodes that held several of these pods in one run."""
     shared = []
-    for (node, run), members in _by(samples, lambda s: (s.node, s.run)).items():
+    for (node, run, _), members in _by(samples, lambda s: (s.node, s.run, s.workload)).items():
         held = [sample.score.cpus for sample in members]
         # Pods with a CPU in common cannot have been there at the same time.
         if node and len(members) > 1 and len(CpuSet.union(held)) == sum(map(len, held)):

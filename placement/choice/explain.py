@@ -21,7 +21,7 @@ class Situation(Struct, frozen=True):
 
     strategy: Strategy
     scale: tuple[int, int]
-    scarce: tuple[tuple[PodRequest, float], ...]
+    stakes: tuple[tuple[PodRequest, float, float], ...]
     nodes: tuple[Candidate, ...]
 
     def narrowed(self, ask: rule.Ask) -> rule.Ask:
@@ -38,8 +38,8 @@ def situation(
             names += [name for _, name in rows[:_OF_EACH_TIER] if name in offered]
         names += [chosen] if chosen else islice(offered, _MOST_NODES)
     nodes = tuple(fleet.nodes[name] for name in dict.fromkeys(names) if name in fleet.nodes)
-    scarce = tuple((index.size, loss) for index, loss in rule.scarce_sizes(fleet))
-    return Situation(fleet.strategy, fleet.scale, scarce, nodes)
+    stakes = tuple((index.size, loss, gain) for index, loss, gain in rule.size_stakes(fleet))
+    return Situation(fleet.strategy, fleet.scale, stakes, nodes)
 
 
 def judge(seen: Situation, ask: rule.Ask) -> list[rule.Verdict]:
@@ -47,11 +47,11 @@ def judge(seen: Situation, ask: rule.Ask) -> list[rule.Verdict]:
     fleet = Fleet(seen.strategy, seen.scale)
     for node in seen.nodes:
         fleet.put(node)
-    scarce = [(fleet.index_for(size), loss) for size, loss in seen.scarce]
+    stakes = [(fleet.index_for(size), loss, gain) for size, loss, gain in seen.stakes]
     index, ranked = fleet.index_for(ask.pod), []
     for node in seen.nodes:
         tier = index.outlooks[node.name].tier or Tier(blind=True)
-        ahead = rule.look_ahead(node, index, scarce)
+        ahead = rule.look_ahead(node, index, stakes)
         cost = ahead + rule.fit_cost(fleet, ask, node, tier)
         verdict = rule.Verdict(
             node=node.name,

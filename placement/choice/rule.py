@@ -12,12 +12,12 @@ from placement.request import PodRequest
 from placement.score import Score
 
 SCARCITY = 0.8  # what a size's weight is multiplied by for each other node that can align it
-FIT_WEIGHT = 0.03
-EMPTY_COST = 0.0
-# Look-ahead weighs this many of the best-fitting nodes. Fewer than that can hold a scarce size,
-# so one that loses nothing is among them.
+PLENTY = 0.03  # what aligned room is still worth where many nodes have it
+FIT_WEIGHT = 0.01
+OPENING_COST = 0.003  # of giving a node its first pinned pod, when packing
+# Look-ahead weighs this many of the best-fitting nodes. A size is scarce only while far fewer can
+# align it, so a node that loses no scarce room is among them.
 SHORTLIST = 64
-_NEGLIGIBLE = 1e-6
 
 # The scheduler counts equal reasons together, and retries in a hot loop if they keep changing.
 WOULD_REJECT = "node(s) whose kubelet would reject the pod"
@@ -30,7 +30,7 @@ STILL_ADMITTING = "node(s) still admitting pods that numafit must not let this o
 AWAITING_AGENT = "node(s) whose numafit agent is still starting"
 _REFUSALS = (WOULD_REJECT, UNPREDICTABLE, *WOULD_SPLIT.values(), STILL_ADMITTING, AWAITING_AGENT)
 
-_Scarce = Sequence[tuple[SizeIndex, float]]
+Stakes = Sequence[tuple[SizeIndex, float, float]]
 
 
 class Ask(Struct, frozen=True):
@@ -73,11 +73,11 @@ def choose(
 ) -> Choice:
     """The best of the offered nodes. `veto` may refuse a would-be winner, with a reason."""
     index, vetoed = fleet.index_for(ask.pod), dict[str, str]()
-    scarce = scarce_sizes(fleet) if ask.pod.exclusive_cpus else []
+    stakes = size_stakes(fleet) if ask.pod.exclusive_cpus else []
     for allowed in _by_preference(ask, offered):
         for tier in sorted(tier for tier in index.tiers if tier.meets(ask.require)):
             while shortlist := _shortlist(fleet, ask, index, tier, allowed, vetoed):
-                name = _cheapest(fleet, ask, index, tier, shortlist, scarce)
+                name = _cheapest(fleet, ask, index, tier, shortlist, stakes)
                 if (reason := veto(name)) is None:
                     return Choice(name, {})
                 vetoed[name] = reason
@@ -155,41 +155,38 @@ def _shortlist(
 
 
 def _cheapest(
-    fleet: Fleet, ask: Ask, index: SizeIndex, tier: Tier, nodes: list[Candidate], scarce: _Scarce
+    fleet: Fleet, ask: Ask, index: SizeIndex, tier: Tier, nodes: list[Candidate], stakes: Stakes
 ) -> str:
     """Steps 4 and 5."""
     best = float("inf"), ""
     for fit, name in sorted((fit_cost(fleet, ask, node, tier), node.name) for node in nodes):
-        best = min(best, (fit + look_ahead(fleet.nodes[name], index, scarce, best[0] - fit), name))
-        if not scarce:
+        best = min(best, (fit + look_ahead(fleet.nodes[name], index, stakes, best[0] - fit), name))
+        if not stakes:
             break
     return best[1]
 
 
-def scarce_sizes(fleet: Fleet) -> _Scarce:
-    """Each size with what it costs to lose one of the nodes that can align it."""
-    sizes = [(i, weight * SCARCITY ** (len(i.aligning) - 1)) for i, weight in fleet.wanted_sizes()]
-    scarce = [(index, loss) for index, loss in sizes if loss > _NEGLIGIBLE]
-    return sorted(scarce, key=lambda pair: (-pair[1], pair[0].size.millicpus))
+def size_stakes(fleet: Fleet) -> Stakes:
+    """Each size, with what one node that can align it is worth to lose, and to gain."""
+    stakes = []
+    for index, weight in fleet.wanted_sizes():
+        gain = SCARCITY ** len(index.aligning)
+        stakes.append((index, weight * (gain / SCARCITY + PLENTY), weight * (gain + PLENTY)))
+    return sorted(stakes, key=lambda stake: (-stake[1], stake[0].size.millicpus))
 
 
 def look_ahead(
-    node: Candidate, index: SizeIndex, scarce: _Scarce, to_beat: float = float("inf")
+    node: Candidate, index: SizeIndex, stakes: Stakes, to_beat: float = float("inf")
 ) -> float:
     """Sizes lost less sizes gained. It stops predicting once it cannot come below `to_beat`."""
     after = index.outlooks[node.name].after
-    if after is None or not scarce:
+    if after is None or not stakes:
         return 0.0
     left = len(after.cpus)
-    stakes = [
-        (other, loss if other.outlooks[node.name].aligned else -loss * SCARCITY)
-        for other, loss in scarce
-    ]
+    signed = [(o, loss if o.outlooks[node.name].aligned else -gain) for o, loss, gain in stakes]
     # Start from the best case, in which all that could be gained is, and nothing is lost.
-    cost = sum(
-        stake for other, stake in stakes if (stake < 0) == (other.size.exclusive_cpus <= left)
-    )
-    for other, stake in stakes:
+    cost = sum(stake for o, stake in signed if (stake < 0) == (o.size.exclusive_cpus <= left))
+    for other, stake in signed:
         if cost > to_beat:
             break
         if other.size.exclusive_cpus <= left and not outlook(node.model, after, other.size).aligned:
@@ -213,9 +210,9 @@ def distance(fleet: Fleet, ask: Ask, node: Candidate) -> float:
 
 
 def fit_cost(fleet: Fleet, ask: Ask, node: Candidate, tier: Tier) -> float:
-    # A node that is short of room is best when it is least short, whatever the strategy.
-    if fleet.spreads(tier) and has_headroom(ask, node):
-        return -FIT_WEIGHT * distance(fleet, ask, node)
-    return FIT_WEIGHT * distance(fleet, ask, node) + EMPTY_COST * (
-        node.available_millicpus == node.millicpus
-    )
+    cost = FIT_WEIGHT * distance(fleet, ask, node)
+    if fleet.spreads(tier):
+        # A node that is short of room is best when it is least short, whatever the strategy.
+        return -cost if has_headroom(ask, node) else cost
+    is_untouched = node.model and node.room and node.room.cpus.mask == node.model.pinnable
+    return cost + OPENING_COST if is_untouched and ask.pod.exclusive_cpus else cost

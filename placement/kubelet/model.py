@@ -37,6 +37,7 @@ class KubeletModel:
         closest = dict(settings.topology_manager_options).get(options.CLOSEST_NODES)
         self.closest = closest in ("true", "1")
         self.aligns_memory = self.has_affinity and settings.memory_manager_policy != "None"
+        self.pinnable = (topology.cpus - reserved).mask
         self.reserved_cores = self.machine.whole_cores(reserved.mask)
         self._stages = stages_for(
             by_cache=options.UNCORE_CACHE in chosen,

@@ -12,6 +12,14 @@ class CpuRecord(Struct, frozen=True):
     shared_pool: CpuSet  # includes the reserved CPUs, unless their reservation is strict
     entries: dict[str, dict[str, CpuSet]]  # pod UID, then container name
 
+    @property
+    def held(self) -> CpuSet:
+        return CpuSet.union(cpus for entry in self.entries.values() for cpus in entry.values())
+
+    @property
+    def accounted(self) -> CpuSet:
+        return self.shared_pool | self.held
+
 
 class MemoryBlock(Struct, frozen=True):
     resource: str  # "memory", "hugepages-2Mi", ...

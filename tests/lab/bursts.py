@@ -35,7 +35,9 @@ def run_bursts(cluster, pods, scheduler, seed=1, deleting_during=False):
         if not deleting_during:
             _delete_and_settle(cluster, due)
         for index, (name, pod) in enumerate(burst.items()):
-            cluster.api.create(objects.pod(name, pod.cpus, f"{pod.memory_gib}Gi", schedulerName=scheduler))
+            cluster.api.create(
+                objects.pod(name, pod.cpus, f"{pod.memory_gib}Gi", schedulerName=scheduler)
+            )
             for old in due[index :: len(burst)] if deleting_during else ():
                 cluster.api.delete_pod(old)
         ends = {name: end for name, end in ends.items() if name not in due}
@@ -71,7 +73,9 @@ def _answered(cluster, names):
     pods = cluster.api.pods()
 
     def is_answered(pod):
-        fits_nowhere = "nodes are available" in objects.why_pending(pod) and not objects.node_of(pod)
+        fits_nowhere = "nodes are available" in objects.why_pending(pod) and not objects.node_of(
+            pod
+        )
         return pod["status"]["phase"] != "Pending" or fits_nowhere
 
     return all(is_answered(pods[name]) for name in names) and {name: pods[name] for name in names}

@@ -19,7 +19,10 @@ EVERYTHING = {
 def render(values=None, version="v1.34.3"):
     command = [tool("helm"), "template", "numafit", CHART, "--namespace=numafit", "--values=-"]
     done = subprocess.run(
-        [*command, f"--kube-version={version}"], input=json.dumps(values or {}), capture_output=True, text=True
+        [*command, f"--kube-version={version}"],
+        input=json.dumps(values or {}),
+        capture_output=True,
+        text=True,
     )
     if done.returncode:
         raise ValueError(done.stderr)
@@ -27,7 +30,9 @@ def render(values=None, version="v1.34.3"):
 
 
 def find(documents, kind, name):
-    return next(d for d in documents if (d["kind"], d["metadata"]["name"]) == (kind, f"numafit-{name}"))
+    return next(
+        d for d in documents if (d["kind"], d["metadata"]["name"]) == (kind, f"numafit-{name}")
+    )
 
 
 def pod_spec(documents, kind, name):

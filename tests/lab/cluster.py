@@ -7,24 +7,22 @@ from tests.lab.machine import Machine
 from tests.lab.process import Process
 from tests.support.programs import NUMAFIT, fetch, fetch_json, free_port, wait_for
 
-PODS = "/api/v1/namespaces/default/pods"
-
 
 class Cluster:
     def __init__(self, plane):
         self.plane, self.api, self.machines = plane, plane.api, {}
-        self.documents = chart.render(chart.EVERYTHING)
-        for document in self.documents:
-            self.api.create(document)
+        self.documents = list(map(self.api.create, chart.render(chart.EVERYTHING)))
         self.kubeconfig = plane.account_kubeconfig("numafit", "numafit-scheduler")
         self.verb_port, self.status_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.status_port}"
 
-    def add_machines(self, names, kubelets=True, labels=lambda name: {}, **machine):
+    def add_machines(self, names, kubelets=True, labels=lambda name: {}, agent_flags=(), **machine):
         """Each has an agent's pod, by which the extender discovers it."""
         added = [Machine(self.plane, name, labels=labels(name), **machine) for name in names]
         for new in added:
-            (new.start_kubelet() if kubelets else new.join_without_kubelet()).start_agent()
+            (new.start_kubelet() if kubelets else new.join_without_kubelet()).start_agent(
+                *agent_flags
+            )
         for new in added:
             self.machines[new.name] = new.wait_until_ready()
             if not kubelets:
@@ -32,36 +30,60 @@ class Cluster:
         return added
 
     def announce_agent(self, node, port):
-        template = chart.find(self.documents, "DaemonSet", "agent")["spec"]["template"]
+        agents = chart.find(self.documents, "DaemonSet", "agent")
         pod = objects.pod(f"agent-{node}", "1m", "1Mi", namespace="numafit", nodeName=node)
-        pod["metadata"]["labels"] = template["metadata"]["labels"]
-        owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "a", "uid": "a", "controller": True}
+        pod["metadata"]["labels"] = agents["spec"]["template"]["metadata"]["labels"]
+        owner = {
+            "apiVersion": "apps/v1",
+            "kind": "DaemonSet",
+            "name": agents["metadata"]["name"],
+            "uid": agents["metadata"]["uid"],
+            "controller": True,
+        }
         pod["metadata"]["ownerReferences"] = [owner]
         pod["spec"]["containers"][0]["ports"] = [{"containerPort": port}]
         self.api.create(pod)
-        status = {"status": {"phase": "Running", "podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]}}
+        status = {
+            "status": {"phase": "Running", "podIP": "127.0.0.1", "podIPs": [{"ip": "127.0.0.1"}]}
+        }
         self.api.call("PATCH", f"/api/v1/namespaces/numafit/pods/agent-{node}/status", status)
 
     def start(self, client=None, **extender):
         """Keywords change the chart's entry for the extender."""
         self.start_extender()
-        self.scheduler = self.plane.start_scheduler(self.scheduler_config(client, **extender), self.kubeconfig)
+        self.scheduler = self.plane.start_scheduler(
+            self.scheduler_config(client, **extender), self.kubeconfig
+        )
         return self
 
     def scheduler_config(self, client=None, **extender):
-        config = yaml.safe_load(chart.find(self.documents, "ConfigMap", "scheduler")["data"]["config.yaml"])
+        config = yaml.safe_load(
+            chart.find(self.documents, "ConfigMap", "scheduler")["data"]["config.yaml"]
+        )
         config["extenders"][0] |= {"urlPrefix": f"http://127.0.0.1:{self.verb_port}"} | extender
         return config | {"clientConnection": client or {}}
 
     def start_extender(self):
-        arguments = chart.pod_spec(self.documents, "Deployment", "scheduler")["containers"][0]["args"]
+        arguments = chart.pod_spec(self.documents, "Deployment", "scheduler")["containers"][0][
+            "args"
+        ]
         # A kubelet would give an agent's pod an address of its own making, so those are named.
         named = [f"--agent={m.name}={m.agent_url}" for m in self.machines.values() if m.kubelet]
         command = [
-            *(*NUMAFIT, *arguments, *named, "--kubeconfig", self.kubeconfig, "--port", self.verb_port),
+            *(
+                *NUMAFIT,
+                *arguments,
+                *named,
+                "--kubeconfig",
+                self.kubeconfig,
+                "--port",
+                self.verb_port,
+            ),
             *("--status-host=127.0.0.1", "--status-port", self.status_port),
         ]
-        process = Process(command, self.plane.work / "extender.log", lambda: fetch(f"{self.url}/readyz"))
+        process = Process(
+            command, self.plane.work / "extender.log", lambda: fetch(f"{self.url}/readyz")
+        )
         self.extender = self.plane.adopt(process).start().wait_until_ready()
 
     def report(self):
@@ -86,7 +108,9 @@ class Cluster:
 
         def answered():
             pods = self.api.pods()
-            return all(pods[n]["status"]["phase"] != "Pending" for n in names) and [pods[n] for n in names]
+            return all(pods[n]["status"]["phase"] != "Pending" for n in names) and [
+                pods[n] for n in names
+            ]
 
         return wait_for(answered, 120, every=0.3)
 
@@ -100,7 +124,11 @@ class Cluster:
         def is_clean():
             report = self.report()
             own = [pod for pod in report["pods"] if pod["pod"]["namespace"] == "default"]
-            counts = report["reservations"], report["waiting"], sum(n["in_flight"] for n in report["nodes"])
+            counts = (
+                report["reservations"],
+                report["waiting"],
+                sum(n["in_flight"] for n in report["nodes"]),
+            )
             return not own and counts == (0, 0, 0)
 
         wait_for(is_clean, every=0.2)

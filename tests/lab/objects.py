@@ -46,3 +46,40 @@ def why_pending(pod):
     """What `kubectl describe` says about a pod that has no node."""
     conditions = pod["status"].get("conditions", [])
     return "".join(c.get("message", "") for c in conditions if c["type"] == "PodScheduled")
+
+
+def replicated(kind, template, replicas=1, **spec):
+    """A ReplicaSet or a StatefulSet of such pods, named after the template."""
+    meta = template["metadata"]
+    labels = {"app": meta["name"]}
+    pod_template = {
+        "metadata": {"labels": labels, "annotations": meta["annotations"]},
+        "spec": template["spec"],
+    }
+    return {
+        "apiVersion": "apps/v1",
+        "kind": kind,
+        "metadata": {"name": meta["name"], "namespace": meta["namespace"]},
+        "spec": {
+            "replicas": replicas,
+            "selector": {"matchLabels": labels},
+            "template": pod_template,
+            **spec,
+        },
+    }
+
+
+def custom_resource_definition(group, version, kind):
+    plural = f"{kind.lower()}s"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": f"{plural}.{group}"},
+        "spec": {
+            "group": group,
+            "scope": "Namespaced",
+            "names": {"kind": kind, "plural": plural},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }

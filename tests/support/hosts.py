@@ -85,14 +85,13 @@ class Tree:
         (folder / "draft").rename(folder / "cpu_manager_state")
         return self
 
-    def add_pod(self, name, cpus=None, namespace="default", record=True, more=None):
+    def add_pod(self, name, cpus=None, namespace="default", more=None, uid=None, container="app"):
         """A whole pod, in the order that kubelet makes one. Pinned if `cpus` are given."""
-        uid = str(uuid.uuid4())
+        uid = uid or str(uuid.uuid4())
         app, pause = container_id(uid), container_id(f"{uid}/pause")
         if cpus:
-            self.entries[uid] = {"app": cpus}
-            if record:
-                self.record()
+            self.entries[uid] = {container: cpus}
+            self.record()
         everything, draft = str(self.topology.cpus), self.root / "draft"
         write(draft, self._accounts(everything, ""))
         write(draft / f"cri-containerd-{pause}.scope", self._accounts(everything, "0"))
@@ -102,15 +101,15 @@ class Tree:
         folder = self.pod_folder(uid, pinned=bool(cpus))
         folder.parent.mkdir(parents=True, exist_ok=True)
         draft.rename(folder)
-        self.link(uid, name, "app", app, namespace)
+        self.link(uid, name, container, app, namespace)
         return uid
 
-    def remove_pod(self, uid, record=True):
+    def remove_pod(self, uid):
         self.pod_folder(uid, pinned=uid in self.entries).rename(self.root / "gone")
         shutil.rmtree(self.root / "gone")
         for link in (self.root / "var/log/containers").glob(f"*-{container_id(uid)}.log"):
             link.unlink()
-        if self.entries.pop(uid, None) and record:
+        if self.entries.pop(uid, None):
             self.record()
 
     def pod_folder(self, uid, pinned=True):

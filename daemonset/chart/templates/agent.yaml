@@ -52,13 +52,6 @@ spec:
             - --host-root=/host
             - "--host=::"
             - --state-dir=/state
-            - --kubelet-root={{ $root }}
-            {{- with .Values.kubelet.config }}
-            - {{ print "--kubelet-config=" . | quote }}
-            {{- end }}
-            {{- with .Values.kubelet.flags }}
-            - {{ print "--kubelet-flags=" . | quote }}
-            {{- end }}
             {{- with .Values.agent.pushUrl }}
             - {{ print "--push-url=" . | quote }}
             {{- end }}
@@ -66,6 +59,12 @@ spec:
             {{- with .Values.agent.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             - {name: NUMAFIT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            # As variables, so that `numafit doctor /host` in this pod has them too.
+            {{- range $flag, $value := dict "ROOT" $root "CONFIG" .Values.kubelet.config "FLAGS" .Values.kubelet.flags }}
+            {{- if $value }}
+            - {name: NUMAFIT_KUBELET_{{ $flag }}, value: {{ quote $value }}}
+            {{- end }}
+            {{- end }}
           ports:
             - {name: {{ include "numafit.scheme" . }}, containerPort: 9820}
           {{- include "numafit.probes" . | nindent 10 }}
