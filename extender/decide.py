@@ -12,7 +12,7 @@ from placement.cluster.flight import order_matters
 from placement.cluster.objects import ClusterPod
 from placement.cluster.preferences import has_preferences, penalties
 
-AGENT_GRACE_SECONDS = 30  # from a node turning ready until we place pinned pods there blind
+AGENT_GRACE_SECONDS = 20  # from a node turning ready until we place pinned pods there blind
 _REMEMBERED_DECISIONS = 2000
 
 

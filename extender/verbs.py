@@ -43,7 +43,7 @@ class _PreemptArgs(Struct, rename="pascal"):
     node_name_to_meta_victims: dict[str, _MetaVictims] | None = None
 
 
-class _Request:
+class FilterRequest:
     def __init__(self, body: bytes) -> None:
         args = decode(body, _Args)
         self.pod = _pod(args.pod)
@@ -68,7 +68,7 @@ class _Request:
 
 async def select(extender: Extender, body: bytes) -> bytes:
     """A filter verb. For a pinned pod it returns one node, and reserves it."""
-    request = _Request(body)
+    request = FilterRequest(body)
     if not request.pod.request.exclusive_cpus:
         return request.reply(request.names, {})
     choice = extender.decider.select(request.pod, set(request.names))
@@ -78,7 +78,7 @@ async def select(extender: Extender, body: bytes) -> bytes:
 
 async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
-    request = _Request(body)
+    request = FilterRequest(body)
     is_pinned = request.pod.request.exclusive_cpus
     refusals = extender.decider.filter(request.pod, set(request.names)) if is_pinned else {}
     return request.reply([name for name in request.names if name not in refusals], refusals)
@@ -86,7 +86,7 @@ async def filter(extender: Extender, body: bytes) -> bytes:
 
 async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
-    request = _Request(body)
+    request = FilterRequest(body)
     scores = extender.decider.prioritize(request.pod, set(request.names))
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 

@@ -21,7 +21,7 @@ from placement.simulation.settings import Setting, config_changes, settings_to_t
 from placement.simulation.workload import Arrival, arrivals
 
 # Every setting is screened on a short stream, and the best are tried again on a longer one.
-_SCREENING_PODS, _FINAL_PODS, _FINALISTS = 300, 2000, 8
+_SCREENING_PODS, _FINAL_PODS, _FINALISTS = 300, 1500, 6
 _SEED = 0
 _CLOSE_ENOUGH = 0.01  # settings whose shares differ by less are ranked by what they cost
 
@@ -65,7 +65,7 @@ def advise(
     busy = trial.load * trial.nodes * capacity
     # Enough pods to fill the cluster and turn it over, however small they are.
     mean_size = sum(s * w for s, w in trial.sizes.items()) / sum(trial.sizes.values())
-    screening = min(max(_SCREENING_PODS, round(3 * busy / mean_size)), _FINAL_PODS)
+    screening = min(max(_SCREENING_PODS, round(2 * busy / mean_size)), _FINAL_PODS)
     stream = list(
         arrivals(random.Random(_SEED), trial.sizes, busy, max(_FINAL_PODS, 2 * screening))
     )

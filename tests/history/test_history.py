@@ -31,7 +31,9 @@ def types(events):
 
 def ran(store, count, started, ended, workload="job"):
     for number in range(count):
-        store.record(node_with({f"{workload}-{started}{number}": "4-7"}, workload), started)
+        store.record(
+            node_with({f"{workload}-{started}{number}": "4-7"}, lambda _: workload), started
+        )
         store.record(node_with({}), ended)
 
 
@@ -128,7 +130,7 @@ def test_an_end_that_nobody_saw_is_estimated(tmp_path):
 def test_run_time_by_shape_needs_enough_runs(store):
     store.record(node_with({}), 0)
     for number, cpus in enumerate(["4-7"] * 3 + ["6-9"]):
-        store.record(node_with({f"p{number}": cpus}, "job"), 100 * number + 1)
+        store.record(node_with({f"p{number}": cpus}, lambda _: "job"), 100 * number + 1)
         store.record(node_with({}), 100 * number + 11 + number)
     ((_, group),) = store.groups(0, 9)
     times = [(s.run_time.timed, s.run_time.median_seconds, s.run_time.note) for s in group.shapes]

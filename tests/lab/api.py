@@ -53,6 +53,12 @@ class Api:
     def get(self, path):
         return self.call("GET", path)
 
+    def watch(self, path):
+        """The lines of a watch that is open before this returns. Close it when done."""
+        connection = self._connect()
+        connection.request("GET", path, headers={"Authorization": f"Bearer {self._token}"})
+        return connection.getresponse()
+
     def create(self, document):
         return self.call("POST", collection_path(document), document)
 

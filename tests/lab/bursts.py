@@ -12,6 +12,11 @@ from tests.lab.machine import MILAN
 from tests.support.programs import wait_for
 
 BURST = 15
+STOCK_SCHEDULER = {
+    "apiVersion": "kubescheduler.config.k8s.io/v1",
+    "kind": "KubeSchedulerConfiguration",
+    "leaderElection": {"leaderElect": False},
+}
 
 
 @dataclass

@@ -77,7 +77,7 @@ class ControlPlane:
         self._processes.append(process)
         return process
 
-    def start_scheduler(self, config, kubeconfig=None):
+    def start_scheduler(self, config, kubeconfig=None, wait=True):
         """Run kube-scheduler with a KubeSchedulerConfiguration, by default as the administrator."""
         port, kubeconfig = free_port(), kubeconfig or self.kubeconfig
         connection = config.get("clientConnection", {}) | {"kubeconfig": str(kubeconfig)}
@@ -90,7 +90,7 @@ class ControlPlane:
             f"--authentication-kubeconfig={self.kubeconfig}",
             f"--authorization-kubeconfig={self.kubeconfig}",
             "--authentication-skip-lookup=true",
-            ready=lambda: self._probe(port, "/readyz"),
+            ready=lambda: not wait or self._probe(port, "/readyz"),
         )
 
     def start_controllers(self, *controllers):

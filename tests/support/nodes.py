@@ -12,7 +12,7 @@ def node_with(cpus_by_uid, workload=None, topology=SMALL):
         app = Container(
             id=uid, name="app", cpus=placement.cpus, exclusive=True, placement=placement
         )
-        name = f"{workload}-0" if workload else uid.replace("-", "x")
+        name = f"{workload(uid)}-0" if workload else uid.replace("-", "x")
         return Pod(uid=uid, namespace="ns", name=name, qos="Guaranteed", containers=(app,))
 
     pods = tuple(pod(uid, cpus) for uid, cpus in cpus_by_uid.items())

@@ -1,0 +1,128 @@
+"""Servers that stand in for thousands of agents, for a large API server, and for a bare extender.
+
+python -m benchmarks.stand_ins cluster PORT NODES PODS_PER_NODE | bare PORT
+"""
+
+import asyncio
+import json
+import random
+import resource
+import sys
+
+import uvloop
+from aiohttp import web
+from fastapi import Request, Response
+
+from api.serve import Listener, json_reply, new_app, serve
+from benchmarks.scenarios import LARGE
+from extender.verbs import FilterRequest
+from placement.cpuset import CpuSet
+from placement.kubelet.admission import predict
+from placement.kubelet.model import kubelet_model
+from placement.kubelet.records import CpuRecord
+from placement.kubelet.room import Room
+from placement.kubelet.settings import parse_settings
+from placement.node import Kubelet, Usage
+from placement.request import simple_pod
+from tests.lab import objects
+from tests.lab.machine import MILAN, MILAN_KUBELET
+from tests.support.programs import FIXTURES
+from views.json import encode
+from views.state import NodeState
+
+RESERVED = CpuSet.parse("0,64")
+MODEL = kubelet_model(MILAN, parse_settings(MILAN_KUBELET), RESERVED)
+RECORDED_POD = json.loads((FIXTURES / "scheduler/filter-names.json").read_text())["Pod"]
+_PAGE = 500
+
+
+def any_size(rng: random.Random) -> int:
+    return rng.choices(list(LARGE), list(LARGE.values()))[0]
+
+
+def pod(name: str, cpu: object, memory: str, **spec: object) -> dict:
+    """As large as the one that kube-scheduler was recorded sending."""
+    made = objects.pod(name, cpu, memory, labels={"app": name.rpartition("-")[2]}, **spec)
+    metadata = (
+        RECORDED_POD["metadata"]
+        | made["metadata"]
+        | {"uid": f"{name:0>36}", "resourceVersion": "1"}
+    )
+    return made | {
+        "metadata": metadata,
+        "spec": RECORDED_POD["spec"] | made["spec"] | {"initContainers": []},
+    }
+
+
+def node_with_pods(name: str, count: int) -> tuple[bytes, list[bytes]]:
+    """A state of its own, reached by pods coming and going, and the pods that it has now."""
+    rng, free, pinned = random.Random(name), MILAN.cpus - RESERVED, []
+    for _ in range(rng.randint(0, 3 * count)):
+        if len(pinned) == count or (pinned and rng.random() < 0.3):
+            free |= pinned.pop(rng.randrange(len(pinned)))
+        elif cpus := predict(MODEL, Room(free), simple_pod(any_size(rng) * 1000)).cpus:
+            free -= cpus
+            pinned.append(cpus)
+    sizes = [len(cpus) for cpus in pinned] + ["10m"] * (count - len(pinned))
+    pods = [
+        pod(f"{name}-{n}", size, f"{rng.randint(1, 32)}Gi", nodeName=name)
+        | {"status": {"phase": "Running"}}
+        for n, size in enumerate(sizes)
+    ]
+    uids = [one["metadata"]["uid"] for one in pods]
+    entries = {uid: {"app": cpus} for uid, cpus in zip(uids, pinned, strict=False)}
+    state = NodeState(
+        version="1",
+        topology=MILAN,
+        reserved_cpus=RESERVED,
+        kubelet=Kubelet(MODEL.settings, CpuRecord("static", free | RESERVED, entries)),
+        usage=Usage(rng.uniform(0, count), count << 30, 1200),
+        pod_usage={uid: Usage(rng.random(), 1 << 30, 1200) for uid in uids},
+    )
+    return encode(state), [encode(one) for one in pods]
+
+
+def serve_cluster(port: int, nodes: int, pods_per_node: int) -> None:
+    made = {f"n{n}": node_with_pods(f"n{n}", pods_per_node) for n in range(nodes)}
+    listed = {
+        "nodes": [encode(objects.node(name, 126)) for name in made],
+        "pods": [one for _, pods in made.values() for one in pods],
+    }
+
+    async def state(request: web.Request) -> web.Response:
+        await asyncio.sleep(float(request.query.get("wait", 0)))
+        return web.Response(body=made[request.match_info["node"]][0])
+
+    async def collection(request: web.Request) -> web.StreamResponse:
+        if "watch" in request.query:
+            await (reply := web.StreamResponse()).prepare(request)
+            await asyncio.sleep(int(request.query["timeoutSeconds"]))
+            return reply
+        items, start = listed[request.match_info["kind"]], int(request.query.get("continue", 0))
+        more = str(start + _PAGE) if start + _PAGE < len(items) else ""
+        meta, page = (
+            encode({"resourceVersion": "1", "continue": more}),
+            b",".join(items[start:][:_PAGE]),
+        )
+        return web.Response(body=b'{"metadata":%s,"items":[%s]}' % (meta, page))
+
+    app = web.Application()
+    app.add_routes([web.get("/api/v1/{kind}", collection), web.get("/{node}/v1/state", state)])
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    web.run_app(app, host="127.0.0.1", port=port, print=None, backlog=1024, shutdown_timeout=0.1)
+
+
+def serve_bare_extender(port: int) -> None:
+    """On the real one's HTTP stack, it parses the request and returns the first node."""
+
+    async def first(request: Request) -> Response:
+        parsed = FilterRequest(await request.body())
+        return json_reply(parsed.reply(parsed.names[:1], {}))
+
+    app = new_app("bare")
+    app.add_route("/select", first, ["POST"])
+    uvloop.run(serve([(app, Listener("127.0.0.1", port))], lambda: None, lambda: None))
+
+
+if __name__ == "__main__":
+    {"cluster": serve_cluster, "bare": serve_bare_extender}[sys.argv[1]](*map(int, sys.argv[2:]))
