@@ -61,6 +61,11 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
         """DaemonSet pods and static pods come and go with their node."""
         return self.controller is not None and self.controller.kind in ("DaemonSet", "Node")
 
+    @property
+    def is_replaced_after_it_ends(self) -> bool:
+        """Other controllers make the new pod while the old one still holds its CPUs."""
+        return self.controller is not None and self.controller.kind == "StatefulSet"
+
     def requirement(self, now: float) -> str | None:
         has_lapsed = self.wait_seconds is not None and now >= self.created + self.wait_seconds
         return None if has_lapsed or not self.request.exclusive_cpus else self.require

@@ -106,32 +106,29 @@ class Board:
         place = self.places[name]
         self.put(replace(place, node=replace(place.node, cordoned=True)))
 
+    def landing(self, told: PodReport) -> Place | None:
+        """The node where an evicted pod's replacement would land, with that as its last pod."""
+        source, waits = self.places[told.node or ""], told.pod.is_replaced_after_it_ends
+        if waits:
+            self.put(source.without_pod(told))
+        name = self._choose(told)
+        target = self.places[name].with_pod(told) if name else None
+        self.put(source)
+        return target.without_pod(told) if target and name == told.node and not waits else target
+
     def move(
         self, told: PodReport, is_good: Callable[[Place, PodReport], bool] = lambda *_: True
     ) -> PodReport | None:
         """Evict a pod, and return its replacement. If that lands badly, nothing has changed."""
-        source = self.places[told.node or ""]
-        # Only a StatefulSet waits for the old pod to go before it makes the new one.
-        waits = told.pod.controller is not None and told.pod.controller.kind == "StatefulSet"
-        if waits:
-            self.put(source.without_pod(told))
-        name = self._choose(told)
-        self.put(source)
-        if name is None:
+        target = self.landing(told)
+        if target is None or not is_good(target, target.pods[-1]):
             return None
-        if name != source.node.name:
-            target = self.places[name].with_pod(told)
-        else:
-            target = (
-                source.without_pod(told).with_pod(told)
-                if waits
-                else source.with_pod(told).without_pod(told)
-            )
-        if not is_good(target, target.pods[-1]):
-            return None
-        self.put(source.without_pod(told))
+        self.put(self.places[told.node or ""].without_pod(told))
         self.put(target)
         return target.pods[-1]
+
+    def repels_any(self) -> bool:
+        return bool(self._repelling)
 
     def _choose(self, told: PodReport) -> str | None:
         pod, barred = told.pod, self._barred_domains(told.pod)

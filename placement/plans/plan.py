@@ -83,12 +83,13 @@ def move_of(board: Board, old: PodReport, new: PodReport, reason: str) -> Move:
     )
 
 
+def is_certain(place: Place, told: PodReport) -> bool:
+    """An approximate or unpredicted landing is not worth an eviction."""
+    return place.model is not None and not place.model.doubts(told.pod.request.size)
+
+
 def lands_aligned(place: Place, told: PodReport) -> bool:
-    """For certain, that is: an approximate or unpredicted landing is not worth an eviction."""
-    request = told.pod.request
-    if not request.exclusive_cpus:
+    if not told.pod.request.exclusive_cpus:
         return True
     placement = place.placement(told)
-    return bool(
-        placement and placement.aligned and place.model and not place.model.doubts(request.size)
-    )
+    return bool(placement and placement.aligned and is_certain(place, told))

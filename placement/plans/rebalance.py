@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from placement.cluster.report import ClusterReport, PodReport
 from placement.node import MEAN_SECONDS
+from placement.plans.align import best_move, split_pods
 from placement.plans.board import Board, Place
 from placement.plans.movable import Movability, Rules
 from placement.plans.plan import OVERLOAD, Left, Move, Plan, lands_aligned, move_of, totals
@@ -18,7 +19,7 @@ def rebalance(
     overload: float = OVERLOAD,
     max_moves: int | None = None,
 ) -> Plan:
-    """Each move fixes what it is for, so none is wasted and no pod moves twice."""
+    """No pod moves twice."""
     planner = _Planner(Board(report, rules.volumes), Movability(report, rules), min_gain, overload)
     before, moves = totals(planner.board, overload), list[Move]()
     if max_moves != 0:
@@ -50,28 +51,18 @@ class _Planner:
                 yield from self._relieve(name)
 
     def _align(self) -> Iterator[Move]:
-        split = [
-            (placement, told)
-            for place in self.board.places.values()
-            for told in place.pods
-            if (placement := place.placement(told)) and placement.aligned is False
-        ]
-        for placement, told in sorted(split, key=lambda pair: pair[0].badness, reverse=True):
-            least = sum(placement.badness[2:]) - self._min_gain
-
-            def gains(place: Place, new: PodReport, least: float = least) -> bool:
-                landing = place.placement(new)
-                return bool(landing and sum(landing.badness[2:]) <= least + 1e-9)
-
-            if told.pod.uid in self._moved:
-                continue
-            if reason := self._movability.why_not(told):
-                self.left[told.pod.label] = reason
-            elif new := self.board.move(told, lambda p, n: self._is_safe(p, n) and gains(p, n)):
+        movable = []
+        for split in split_pods(self.board):
+            if split.told.pod.uid not in self._moved:
+                reason = self._movability.why_not(split.told)
+                self.left[split.told.pod.label] = reason or "no better landing is predicted"
+                movable += [] if reason else [split]
+        while told := best_move(self.board, movable, self._min_gain, self._has_headroom):
+            movable = [split for split in movable if split.told is not told]
+            if new := self.board.move(told, lambda place, _: self._has_headroom(place)):
                 self._moved.add(told.pod.uid)
+                del self.left[told.pod.label]
                 yield move_of(self.board, told, new, "split")
-            else:
-                self.left[told.pod.label] = "no aligned landing with enough gain is predicted"
 
     def _relieve(self, name: str) -> Iterator[Move]:
         while (load := self._settled_load(place := self.board.places[name])) > self._overload:
@@ -95,7 +86,10 @@ class _Planner:
                 return
 
     def _is_safe(self, place: Place, new: PodReport) -> bool:
-        return lands_aligned(place, new) and (place.load or 0) <= self._overload
+        return lands_aligned(place, new) and self._has_headroom(place)
+
+    def _has_headroom(self, place: Place) -> bool:
+        return (place.load or 0) <= self._overload
 
     @staticmethod
     def _settled_load(place: Place) -> float:

@@ -44,27 +44,23 @@ def test_rebalancing_milan_after_the_default_scheduler():
         name: p.spec.request for node in simulation.nodes.values() for name, p in node.pods.items()
     }
 
-    def plan():
+    def plan(moved=()):
         fed = Fed(*held, topology=MILAN, reservedSystemCPUs="0,64")
         for node, entries in held.items():
             fed.record(node, **entries)
             for name in entries:
-                fed.bind(
-                    running(name, pods[name].exclusive_cpus, str(pods[name].memory_bytes)), node
-                )
+                one = running(name, pods[name].exclusive_cpus, str(pods[name].memory_bytes))
+                # --apply marks each replacement, which starts its workload's cool-down.
+                fed.bind(one, node, moved_at=fed.now if name in moved else None)
         return rebalance(fed.report(), Rules())
 
     first = plan()
     assert first.after.split_pods <= first.before.split_pods / 2
-    assert (
-        len({move.uid for move in first.moves})
-        == len(first.moves)
-        == first.before.split_pods - first.after.split_pods
-    )
+    assert len({move.uid for move in first.moves}) == len(first.moves)
     for move in first.moves:
         del held[move.source][move.uid]
         held[move.target][move.uid] = str(move.after.cpus)
-    second = plan()
+    second = plan({move.uid for move in first.moves})
     assert (second.moves, second.before) == ((), first.after)
 
 
@@ -106,7 +102,7 @@ def test_rebalancing_milan_after_the_default_scheduler():
         ),
         ({"annotations": {"numafit/keep": ""}}, "numafit/keep"),
         ({"annotations": {"numafit/moved-at": "1970-01-01T00:10:00Z"}}, "was moved"),
-        ({"nodeSelector": {HOST: "a"}}, "no aligned landing"),
+        ({"nodeSelector": {HOST: "a"}}, "no better landing"),
     ],
 )
 def test_what_is_left_alone(more, reason):
