@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test e2e lint bench tools
+.PHONY: run test e2e lint bench generate tools
 
 run: $(INSTALLED)  ## Inspect this node, or a packaged capture where this is no node
 	@$(BIN)/numafit inspect --or-example
@@ -18,6 +18,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+
+generate: $(INSTALLED) tools  ## The reference pages, the picture and the rendered manifest
+	$(BIN)/python -m scripts.generate
 
 # One at a time, and all of them even after a missed target.
 BENCH ?= $(basename $(notdir $(wildcard benchmarks/bench_*.py)))

@@ -44,6 +44,7 @@ class Scanner:
         self._machine: _Machine | None = None
         self._links: dict[str, LogLink] = {}
         self._pods: dict[str, tuple[PodFolders, Pod]] = {}
+        self._entries: dict[str, dict[str, CpuSet]] = {}
         self.tree: PodTree
         self.kubelet: KubeletConfig
 
@@ -52,13 +53,17 @@ class Scanner:
         host = self.host
         if only is None or self._machine is None:
             host.failures.clear()
-            self._machine, self._pods, self._links = self._read_machine(), {}, {}
+            self._machine, self._pods = self._read_machine(), {}
         machine, self.kubelet = self._machine, self._machine.kubelet
         self.tree = find_pods(host)
         links = read_log_links(host, self._links)
         self._read_pods(machine, links or {}, only or ())
         # After the cgroups: kubelet records a container's CPUs before it starts the container.
         records = read_records(host, machine.kubelet.root)
+        before, self._entries = self._entries, records.cpus.entries if records.cpus else {}
+        reassigned = {uid for uid in before if before[uid] != self._entries.get(uid)}
+        if only is not None and reassigned & self._pods.keys():
+            self._read_pods(machine, links or {}, reassigned)
         pods = tuple(pod for _, pod in self._pods.values())
         fault = None
         if not self.tree.has_kubepods and hides_pods(host, self.tree.mounts):

@@ -5,6 +5,7 @@ python -m benchmarks.stand_ins cluster PORT NODES PODS_PER_NODE | bare PORT
 
 import asyncio
 import json
+import logging
 import random
 import resource
 import sys
@@ -109,6 +110,7 @@ def serve_cluster(port: int, nodes: int, pods_per_node: int) -> None:
     app = web.Application()
     app.add_routes([web.get("/api/v1/{kind}", collection), web.get("/{node}/v1/state", state)])
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    logging.disable()  # aiohttp complains of the polls that are open as it stops
     web.run_app(app, host="127.0.0.1", port=port, print=None, backlog=1024, shutdown_timeout=0.1)
 
 

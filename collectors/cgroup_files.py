@@ -242,11 +242,8 @@ def _first_lines(text: str) -> dict[str, str]:
 
 def _field(text: str, key: str) -> int | None:
     """The number between the first `key` and the end of its line."""
-    start = text.find(key)
-    if start < 0:
-        return None
     try:
-        return int(text[start + len(key) :].partition("\n")[0])
+        return int((text.partition(key)[2] if key else text).partition("\n")[0])
     except ValueError:
         return None
 

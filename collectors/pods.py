@@ -99,12 +99,16 @@ class PodReader:
             program = self._program(members)
             if program in _SANDBOX_PROGRAMS:
                 sure.add(id)
-            elif self._files.memory_limit(path) is None:
-                confined = self._cpus([path]) != self._cpus([path.rpartition("/")[0]])
+            elif self._files.memory_limit(path) is not None:
+                continue
+            elif pod_has_links and len(unlinked) == 1:
+                sure.add(id)
+            else:
+                is_loose = self._cpus([path]) == self._cpus([path.rpartition("/")[0]])
                 weightless = qos != "BestEffort" and self._files.has_least_weight(path)
-                if (pod_has_links and (not confined or len(unlinked) == 1)) or weightless:
+                if weightless or (pod_has_links and is_loose):
                     sure.add(id)
-                elif not confined and program is None:
+                elif is_loose and program is None:
                     possible.add(id)
         return sure or (possible if len(possible) == 1 < len(unlinked) else set())
 

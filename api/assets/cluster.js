@@ -16,7 +16,7 @@ async function explain(pod) {
 function tile(node) {
   const level = node.free?.l3?.fragmentation;
   const lines = node.free
-    ? [`${cpuList(node.free.cpus).length} free, ${node.largest_aligned} aligned`, `frag ${level?.toFixed(2) ?? "?"}, ${node.split_pods} split`]
+    ? [`${cpuList(node.free.cpus).length} free, fits ${node.largest_aligned}`, `frag ${level?.toFixed(2) ?? "?"}, ${node.split_pods} split`]
     : ["unpredictable", "\u00a0"];
   const properties = { class: node.free ? "tile" : "tile unknown", title: node.name, "aria-pressed": node.name === selected };
   const behaviour = { "data-key": node.name, style: { "--level": level ?? 0 }, onclick: () => showNode(node.name) };

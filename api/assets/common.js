@@ -26,7 +26,7 @@ export const moment = (seconds) => new Date(seconds * 1000).toLocaleString(undef
 
 export function span(level) {
   if (!level) return "?";
-  return el("span", { class: level.spanned > level.minimum ? "bad" : "" }, `${level.spanned} of ${level.minimum}`);
+  return el("span", { class: level.spanned > level.minimum ? "bad" : "" }, level.spanned > level.minimum ? `${level.spanned} (best ${level.minimum})` : level.spanned);
 }
 
 export function verdict(score) {

@@ -8,7 +8,8 @@ image:
   # Names of Secrets for a private registry.
   pullSecrets: []
 
-# Sets kubelet's paths: kubeadm, gke, eks, bottlerocket, aks, k3s, rke2, openshift, microk8s or talos. `auto` knows GKE, EKS, k3s, RKE2 and OpenShift, and takes the rest for kubeadm.
+# Sets kubelet's paths: kubeadm, gke, eks, bottlerocket, aks, k3s, rke2, openshift, microk8s or
+# talos. `auto` knows GKE, EKS, k3s, RKE2 and OpenShift, and takes the rest for kubeadm.
 platform: auto
 
 # Also make the namespace, labelled `privileged` for Pod Security. For `helm template`.
@@ -29,7 +30,8 @@ kubelet:
 agent:
   # Processes and their I/O, through hostPID and SYS_PTRACE. This amounts to root on the node.
   processDetail: false
-  # A folder on the node that keeps the history across upgrades. Without it, it lasts as long as the pod.
+  # A folder on the node that keeps the history across upgrades. Without it, the history
+  # lasts as long as the pod.
   historyHostPath: ""
   # POST events here.
   pushUrl: ""
@@ -81,7 +83,7 @@ networkPolicy:
   enabled: true
   # Who may reach the agents, besides the extender.
   agentFrom: [{namespaceSelector: {}, podSelector: {matchLabels: {app.kubernetes.io/name: prometheus}}}]
-  # Who may reach the status port. Empty is anyone, since the API server's address is not known here.
+  # Who may reach the status port. Empty is anyone, as the API server's address is unknown.
   statusFrom: []
 
 monitoring:

@@ -35,7 +35,7 @@ def situation(
     names = list(offered) if len(offered) <= _MOST_NODES else []
     if not names:
         for rows in fleet.index_for(ask.pod).tiers.values():
-            names += [name for _, name in rows[:_OF_EACH_TIER] if name in offered]
+            names += [name for _, _, name in rows[:_OF_EACH_TIER] if name in offered]
         names += [chosen] if chosen else islice(offered, _MOST_NODES)
     nodes = tuple(fleet.nodes[name] for name in dict.fromkeys(names) if name in fleet.nodes)
     stakes = tuple((index.size, loss, gain) for index, loss, gain in rule.size_stakes(fleet))

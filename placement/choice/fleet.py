@@ -6,7 +6,6 @@ changed node costs one prediction for each size, and a choice reads the front of
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterator
 from typing import Literal
 
 from placement.choice.outlook import Candidate, Outlook, Tier, outlook, size_of
@@ -15,32 +14,36 @@ from placement.request import PodRequest
 Strategy = Literal["pack", "spread"]
 
 MAX_SIZES = 24
-_Row = tuple[float, str]  # how much a node has available, negated to spread; its name
+# The CPUs of the sizes that a node can align, which it stands to lose; how much it has available;
+# and its name. To spread, the first is left out and the second negated.
+_Row = tuple[int, float, str]
 
 
 class SizeIndex:
-    def __init__(self, size: PodRequest, stale: set[str]) -> None:
-        self.size, self.stale = size, stale
+    def __init__(self, size: PodRequest) -> None:
+        self.size = size
         self.demand = 0  # the CPUs that pods of this size have asked for
         self.aligning: set[str] = set()  # the open nodes that could align it as their next pod
         self.outlooks: dict[str, Outlook] = {}
         self.tiers: dict[Tier, list[_Row]] = {}
         self._rows: dict[str, _Row] = {}
 
-    def drop(self, name: str) -> None:
-        if (old := self.outlooks.pop(name, None)) and old.tier is not None:
+    def drop(self, name: str) -> Outlook | None:
+        old = self.outlooks.pop(name, None)
+        if old and old.tier is not None:
             self.aligning.discard(name)
             rows = self.tiers[old.tier]
             del rows[bisect_left(rows, self._rows.pop(name))]
             if not rows:
                 del self.tiers[old.tier]
+        return old
 
-    def add(self, node: Candidate, new: Outlook, key: float) -> None:
-        self.outlooks[name := node.name] = new
+    def add(self, node: Candidate, new: Outlook, row: _Row) -> None:
+        self.outlooks[node.name] = new
         if new.aligned and node.is_open:
-            self.aligning.add(name)
+            self.aligning.add(node.name)
         if new.tier is not None:
-            row = self._rows[name] = key, name
+            self._rows[node.name] = row
             insort(self.tiers.setdefault(new.tier, []), row)
 
 
@@ -52,7 +55,8 @@ class Fleet:
         self.strategy, self.scale, self._least_scale = strategy, scale, scale
         self.nodes: dict[str, Candidate] = {}
         self._indexes: dict[PodRequest, SizeIndex] = {}
-        self._largest: tuple[int, int] | None = None
+        self._changed: set[str] = set()
+        self._is_sorted = self._is_scaled = True
         self._weighing_memory: set[str] = set()
 
     def put(self, node: Candidate) -> None:
@@ -61,16 +65,16 @@ class Fleet:
             return
         self.nodes[node.name] = node
         if not old or (old.millicpus, old.memory_bytes) != (node.millicpus, node.memory_bytes):
-            self._largest = None
+            self._is_scaled = False
         weighs_memory = node.model and node.model.aligns_memory
         (self._weighing_memory.add if weighs_memory else self._weighing_memory.discard)(node.name)
-        self._touch(node.name)
+        self._changed.add(node.name)
 
     def remove(self, name: str) -> None:
         if self.nodes.pop(name, None):
-            self._largest = None
+            self._is_scaled = False
             self._weighing_memory.discard(name)
-            self._touch(name)
+            self._changed.add(name)
 
     def demand(self) -> dict[PodRequest, int]:
         return {size: index.demand for size, index in self._indexes.items() if index.demand}
@@ -78,20 +82,20 @@ class Fleet:
     def note_demand(self, pod: PodRequest, cpus: int | None = None) -> None:
         """Count a pod, once, towards the sizes that look-ahead keeps room for."""
         if pod.exclusive_cpus:
-            self._index(pod).demand += cpus or pod.exclusive_cpus
+            index = self._index(pod)
+            self._is_sorted &= index.demand > 0
+            index.demand += cpus or pod.exclusive_cpus
 
     def index_for(self, pod: PodRequest) -> SizeIndex:
         index = self._index(pod)
-        self._refresh(index)
+        self._refresh()
         return index
 
-    def wanted_sizes(self) -> Iterator[tuple[SizeIndex, float]]:
+    def wanted_sizes(self) -> list[tuple[SizeIndex, float]]:
         """Each size seen, with its share of all the CPUs asked for."""
+        self._refresh()
         total = sum(index.demand for index in self._indexes.values())
-        for index in self._indexes.values():
-            if index.demand:
-                self._refresh(index)
-                yield index, index.demand / total
+        return [(index, index.demand / total) for index in self._indexes.values() if index.demand]
 
     def length(self, millicpus: int, memory_bytes: int) -> float:
         """Euclidean, with each axis divided by the largest node's capacity."""
@@ -101,34 +105,41 @@ class Fleet:
         # Packing on a guess is what causes rejections.
         return self.strategy == "spread" or tier.approximate
 
-    def _touch(self, name: str) -> None:
-        for index in self._indexes.values():
-            index.stale.add(name)
-
     def _index(self, pod: PodRequest) -> SizeIndex:
         size = size_of(pod, bool(self._weighing_memory))
         if size not in self._indexes:
             if len(self._indexes) >= MAX_SIZES:
                 del self._indexes[min(self._indexes.values(), key=lambda i: i.demand).size]
-            self._indexes[size] = SizeIndex(size, set(self.nodes))
+            self._indexes[size], self._is_sorted = SizeIndex(size), False
         return self._indexes[size]
 
-    def _refresh(self, index: SizeIndex) -> None:
-        if self._largest is None:
+    def _refresh(self) -> None:
+        if not self._is_scaled:
             self._rescale()
-        for name in index.stale:
-            index.drop(name)
-            if node := self.nodes.get(name):
-                new = outlook(node.model, node.room, index.size)
-                key = self.length(node.available_millicpus, node.available_memory_bytes)
-                index.add(node, new, -key if new.tier and self.spreads(new.tier) else key)
-        index.stale.clear()
+        for name in self._changed if self._is_sorted else self._changed | self.nodes.keys():
+            self._sort_in(name, name in self._changed)
+        self._changed.clear()
+        self._is_sorted = True
+
+    def _sort_in(self, name: str, has_changed: bool) -> None:
+        before = [(index, index.drop(name)) for index in self._indexes.values()]
+        if (node := self.nodes.get(name)) is None:
+            return
+        seen = [
+            (index, old if old and not has_changed else outlook(node.model, node.room, index.size))
+            for index, old in before
+        ]
+        at_stake = sum(i.size.exclusive_cpus for i, new in seen if new.aligned and i.demand)
+        room = self.length(node.available_millicpus, node.available_memory_bytes)
+        packed, spread = (at_stake, room, name), (0, -room, name)
+        for index, new in seen:
+            index.add(node, new, spread if new.tier and self.spreads(new.tier) else packed)
 
     def _rescale(self) -> None:
-        nodes, least = self.nodes.values(), self._least_scale
-        cpus, memory = [node.millicpus for node in nodes], [node.memory_bytes for node in nodes]
-        self._largest = max([least[0], *cpus]), max([least[1], *memory])
-        if self._largest != self.scale:
-            self.scale = self._largest
-            for index in self._indexes.values():
-                index.stale.update(self.nodes)
+        nodes, (cpus, memory) = self.nodes.values(), self._least_scale
+        scale = (
+            max([cpus, *(n.millicpus for n in nodes)]),
+            max([memory, *(n.memory_bytes for n in nodes)]),
+        )
+        self._is_sorted &= scale == self.scale
+        self.scale, self._is_scaled = scale, True

@@ -13,11 +13,11 @@ from placement.score import Score
 
 SCARCITY = 0.8  # what a size's weight is multiplied by for each other node that can align it
 PLENTY = 0.03  # what aligned room is still worth where many nodes have it
-FIT_WEIGHT = 0.01
-OPENING_COST = 0.003  # of giving a node its first pinned pod, when packing
-# Look-ahead weighs this many of the best-fitting nodes. A size is scarce only while far fewer can
-# align it, so a node that loses no scarce room is among them.
-SHORTLIST = 64
+FIT_WEIGHT = 0.0075
+OPENING_COST = 0.025  # of giving a node its first pinned pod, when packing
+# Look-ahead weighs every node that is left, up to ALL_UP_TO. Of more, it weighs the few that
+# have the least aligned room to lose.
+ALL_UP_TO, BEST_FEW = 64, 24
 
 # The scheduler counts equal reasons together, and retries in a hot loop if they keep changing.
 WOULD_REJECT = "node(s) whose kubelet would reject the pod"
@@ -148,10 +148,14 @@ def _shortlist(
     vetoed: Collection[str],
 ) -> list[Candidate]:
     def nodes() -> Iterator[Candidate]:
-        return (fleet.nodes[n] for _, n in index.tiers[tier] if n in allowed and n not in vetoed)
+        return (fleet.nodes[n] for _, _, n in index.tiers[tier] if n in allowed and n not in vetoed)
 
-    roomy = list(islice((node for node in nodes() if has_headroom(ask, node)), SHORTLIST))
-    return roomy or list(islice(nodes(), SHORTLIST))
+    cpus, memory = _needs(ask)
+    roomy = (
+        n for n in nodes() if n.available_millicpus >= cpus and n.available_memory_bytes >= memory
+    )
+    found = list(islice(roomy, ALL_UP_TO + 1)) or list(islice(nodes(), ALL_UP_TO + 1))
+    return found if len(found) <= ALL_UP_TO else found[:BEST_FEW]
 
 
 def _cheapest(

@@ -1,6 +1,7 @@
 """Pods that kubelet has yet to admit: replaying them, and checking what then happened."""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import combinations
 
 from placement.choice.outlook import outlook, size_of
@@ -21,9 +22,16 @@ _MOST_UNCERTAIN = 6
 def replay(model: KubeletModel, room: Room, pods: Sequence[PodRequest]) -> list[Prediction]:
     predictions = []
     for pod in pods:
-        predictions.append(prediction := predict(model, room, pod))
-        room = prediction.room
+        step = _on_cpus(model, room.cpus, pod) if room.memory is None else predict(model, room, pod)
+        predictions.append(step)
+        room = step.room
     return predictions
+
+
+@lru_cache(maxsize=4096)
+def _on_cpus(model: KubeletModel, free: CpuSet, pod: PodRequest) -> Prediction:
+    """In a burst, each new pod has all those before it replayed again."""
+    return predict(model, Room(free), pod)
 
 
 def order_matters(model: KubeletModel, room: Room, earlier: Sequence[Flying], new: Flying) -> bool:

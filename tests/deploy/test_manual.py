@@ -1,0 +1,76 @@
+"""`console` blocks run here, and print what they show. tests/e2e runs the `sh` blocks."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from scripts.generate import FILES
+from tests.lab import chart
+from tests.support.manual import PAGES, blocks, shell
+from tests.support.programs import PROJECT
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "console")], ids=lambda p: p.name
+)
+def test_console_blocks(page, tmp_path):
+    for command, shown in re.findall(
+        r"^\$ (.*)\n((?:[^$].*\n|\n)*)", "".join(blocks(page, "console")), re.MULTILINE
+    ):
+        pattern = re.escape(shown).replace("…\\\n", r"[\s\S]*").replace("…", ".*")
+        out = shell(command, tmp_path)
+        assert re.fullmatch(pattern, out), f"{command}\n{out}"
+
+
+def test_yaml_blocks(numafit, tmp_path):
+    (scenario,) = blocks(PROJECT / "docs/simulation.md", "yaml")
+    (tmp_path / "scenario").write_text(scenario)
+    assert numafit("simulate", tmp_path / "scenario", "--json").json["summary"]["unplaced"] == 0
+    (shown,) = map(yaml.safe_load, blocks(PROJECT / "docs/scheduler.md", "yaml"))
+    config = yaml.safe_load(
+        chart.find(chart.render(chart.EVERYTHING), "ConfigMap", "scheduler")["data"]["config.yaml"]
+    )
+    assert shown["extenders"][0].items() <= config["extenders"][0].items()
+
+
+@pytest.mark.parametrize("name", FILES)
+def test_generated_files_are_current(name):
+    assert (PROJECT / name).read_text() == FILES[name](), "run `make generate`"
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path
+            assert target.exists(), f"{page.name}: {path}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_wheel_holds_all_that_it_needs(tmp_path):
+    pip = [
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
+    subprocess.run([*pip, "--target", tmp_path, PROJECT], check=True)
+    script = "import cli.main as m; print(m.__file__); m.main(['inspect', '--or-example'])"
+    out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert (out.startswith(str(tmp_path)), "pinned" in out) == (True, True)
+    assert (tmp_path / "api/assets/node.js").exists()
+
+
+def test_shell_completion():
+    words = {"_NUMAFIT_COMPLETE": "complete_bash", "COMP_WORDS": "numafit ins", "COMP_CWORD": "1"}
+    program = Path(sys.executable).with_name("numafit")
+    assert subprocess.check_output([program], env=words, text=True).split() == ["inspect"]
