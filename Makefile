@@ -11,7 +11,7 @@ test: $(INSTALLED)  ## Tests that need a program from `make tools` are skipped w
 	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e
 
 e2e: $(INSTALLED) tools  ## Real etcd, API server, scheduler and kubelets, on loopback
-	$(BIN)/pytest -q tests/e2e
+	$(BIN)/pytest -q -n 2 --dist loadfile tests/e2e
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

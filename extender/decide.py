@@ -108,6 +108,7 @@ class Decider:
                 for n in view.rejecting
                 if (pod.namespace, pod.workload) in view.ledgers[n].rejections
             },
+            view.nodes_binding(),
         )
 
     def veto(self, pod: ClusterPod, require: str | None, name: str) -> str | None:

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
 _TICK_SECONDS = 0.5
 _TICKS_TO_EXPIRY = 4
-_BINDING_SECONDS = 0.5
+_BINDING_SECONDS = 1
 _FIRST_POLLS_SECONDS = 15  # the longest that readiness waits for agents
 
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterator
 from itertools import takewhile
 
@@ -23,6 +23,7 @@ FAILING_SECONDS = 5  # or since it began to fail; a restart takes less
 _MEMORY_SECONDS = 120  # of a pod that has gone, or that a node rejected
 _UNSEEN_SECONDS = 60  # for a reserved pod to show in the API, or a running one in a record
 _LAG_SECONDS = 2  # for a binding to show in the watch, or kubelet to finish writing its record
+_BURST_SECONDS = 0.05  # between bindings
 _REMEMBERED_OWNERS = 50_000
 
 
@@ -43,6 +44,8 @@ class ClusterView:
         self._flying: dict[str, Ledger] = {}  # by pod UID
         self._labels = LabelIndex(self.pods)
         self._gone: OrderedDict[str, float] = OrderedDict()
+        self._latest_reserved: deque[str] = deque(maxlen=32)
+        self._last_bound = 0.0
         self._demanded: set[str] = set()
 
     @property
@@ -62,6 +65,13 @@ class ClusterView:
     def node_of(self, pod: ClusterPod) -> str | None:
         ledger = self._flying.get(pod.uid)
         return ledger.name if ledger else pod.node
+
+    def nodes_binding(self) -> set[str]:
+        """In the midst of a burst, the nodes whose newest pod is not yet bound."""
+        if self.clock() - self._last_bound > _BURST_SECONDS:
+            return set()
+        flights = ((self._flying.get(uid), uid) for uid in self._latest_reserved)
+        return {ledger.name for ledger, uid in flights if ledger and ledger.flights[uid].reserved}
 
     def follows_a_reservation(self, uid: str) -> bool:
         """Whether a pod that was given the same node just before is still unbound."""
@@ -125,6 +135,7 @@ class ClusterView:
         if pod.uid not in self._gone and not (known and known.node):
             flight = Flight(pod, self.clock(), require, reserved=True)
             self._board(ledger := self._ledger(node), flight)
+            self._latest_reserved.append(pod.uid)
             flight.predicted = ledger.prediction_for(pod.uid)
 
     def release(self, uid: str, unless_bound: bool = False) -> Flight | None:
@@ -247,6 +258,7 @@ class ClusterView:
         self.note_demand(pod)
         promised = ledger.flights.get(pod.uid)
         if self.release(pod.uid):
+            self._last_bound = self.clock()
             self.on_bound()
         flight = Flight(pod, self.clock(), pod.requirement(self.clock()))
         flight.predicted = promised.predicted if promised else None

@@ -4,7 +4,6 @@ import re
 import subprocess
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from textwrap import fill
 from typing import Any, cast, get_args
 
 from msgspec.structs import replace
@@ -49,14 +48,10 @@ def commands() -> str:
         return f"`{name}`", f"`{parameter.default}`" if is_shown else "", parameter.help or ""
 
     intro = (
-        fill(
-            "Exit status 0 is success, and 2 is unusable input, with one line on standard error."
-            " `doctor` and `--apply` exit 1 when a check or a change fails. Every flag but `--apply`"
-            " has a variable: `--host-root` reads `NUMAFIT_HOST_ROOT`. A SOURCE is a host root, a tar"
-            " archive of one, an hwloc XML file, an agent's URL, or saved `inspect --json`.",
-            width=100,
-        )
-        + "\n"
+        "Exit status 0 is success, and 2 is unusable input, with one line on standard error.\n"
+        "`doctor` and `--apply` exit 1 when a check or a change fails. Every flag but `--apply`\n"
+        "has a variable: `--host-root` reads `NUMAFIT_HOST_ROOT`. A SOURCE is a host root, a tar\n"
+        "archive of one, an hwloc XML file, an agent's URL, or saved `inspect --json`.\n"
     )
     sections = [
         f"## {name}\n\n{command.help}\n\n"

@@ -15,6 +15,7 @@ SCARCITY = 0.8  # what a size's weight is multiplied by for each other node that
 PLENTY = 0.03  # what aligned room is still worth where many nodes have it
 FIT_WEIGHT = 0.0075
 OPENING_COST = 0.025  # of giving a node its first pinned pod, when packing
+BINDING_COST = 0.02  # of waiting for a binding; less than opening a node to save the wait
 # Look-ahead weighs every node that is left, up to ALL_UP_TO. Of more, it weighs the few that
 # have the least aligned room to lose.
 ALL_UP_TO, BEST_FEW = 64, 24
@@ -40,6 +41,8 @@ class Ask(Struct, frozen=True):
     penalties: Mapping[str, float] = {}
     # Nodes that have just rejected the same workload.
     avoid: Collection[str] = ()
+    # Nodes where it would have to wait for another pod's binding to land.
+    binding: Collection[str] = ()
     # A moved pod counts by its mean use, where that is above its requests.
     mean_millicpus: int = 0
     mean_memory_bytes: int = 0
@@ -215,8 +218,9 @@ def distance(fleet: Fleet, ask: Ask, node: Candidate) -> float:
 
 def fit_cost(fleet: Fleet, ask: Ask, node: Candidate, tier: Tier) -> float:
     cost = FIT_WEIGHT * distance(fleet, ask, node)
+    wait = BINDING_COST if node.name in ask.binding else 0
     if fleet.spreads(tier):
         # A node that is short of room is best when it is least short, whatever the strategy.
-        return -cost if has_headroom(ask, node) else cost
+        return wait - cost if has_headroom(ask, node) else wait + cost
     is_untouched = node.model and node.room and node.room.cpus.mask == node.model.pinnable
-    return cost + OPENING_COST if is_untouched and ask.pod.exclusive_cpus else cost
+    return wait + cost + (OPENING_COST if is_untouched and ask.pod.exclusive_cpus else 0)
