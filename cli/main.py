@@ -1,5 +1,6 @@
 """The `numafit` command."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -65,6 +66,8 @@ def _bind_environment(command: Any) -> None:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="replace")  # whatever the locale
     names = command_names()
     root = build(arguments[:1] if arguments[0] in names else names)
     try:

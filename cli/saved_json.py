@@ -19,7 +19,7 @@ def holds_json(text: str) -> bool:
 
 def json_objects(text: str, origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
     """Each object with its line, pages and arrays opened. Other programs' lines are passed over."""
-    text, decoder = _LOG_PREFIX.sub("", text), json.JSONDecoder()
+    text, decoder = _LOG_PREFIX.sub("", text), json.JSONDecoder(parse_constant=str)
     position, line = 0, 1
     while position < len(text):
         end = text.find("\n", position) + 1 or len(text)

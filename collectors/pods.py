@@ -1,5 +1,6 @@
 """A pod, put together from its cgroups, its log links and its processes."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache, partial
@@ -130,6 +131,8 @@ class PodReader:
         # CRI-O with crun keeps the processes, and the cpuset, one level down.
         homes = members.populated if members.populated[:1] not in ([], [path]) else [path]
         pids = tuple(sorted(filter(None, members.pids))) if members.pids else ()
+        if 1 in pids and os.getpid() in pids:
+            pids = ()  # our own container, numbered by its own PID namespace and not the host's
         fields = self._files.accounts(path, members.files)
         process_io, held_open = self._proc.io(pids)
         started = self._proc.started(pids[0]) if pids else None

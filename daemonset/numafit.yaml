@@ -125,6 +125,7 @@ spec:
             - {name: kubelet, mountPath: /host/var/lib/kubelet, readOnly: true, mountPropagation: HostToContainer}
             - {name: empty, mountPath: /host/var/lib/kubelet/pods, readOnly: true}
             - {name: empty, mountPath: /host/var/lib/kubelet/pki, readOnly: true}
+            - {name: empty, mountPath: /host/var/lib/kubelet/checkpoints, readOnly: true}
             - {name: empty, mountPath: /host/var/lib/kubelet/pod-resources, readOnly: true}
             - {name: empty, mountPath: /host/var/lib/kubelet/device-plugins, readOnly: true}
             - {name: empty, mountPath: /host/var/lib/kubelet/plugins, readOnly: true}

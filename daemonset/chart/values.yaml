@@ -23,7 +23,7 @@ kubelet:
   # Settings that only its flags or /configz show, such as `--reserved-cpus=0,1`.
   flags: ""
   # Folders in the root that are covered with empty ones. Each must exist.
-  hideFolders: [pods, pki, pod-resources, device-plugins, plugins, plugins_registry]
+  hideFolders: [pods, pki, checkpoints, pod-resources, device-plugins, plugins, plugins_registry]
   # Files in the root to cover, besides the platform's kubeconfigs. Each must exist.
   hideFiles: []
 

@@ -1,5 +1,7 @@
 import gzip
 import io
+import subprocess
+import sys
 import tarfile
 
 import pytest
@@ -129,3 +131,10 @@ def test_a_name_that_is_markup_stays_text(numafit, tree, tmp_path):
         in numafit("inspect", tree.root, "--svg", tmp_path / "m").out
     )
     assert "&lt;b&gt;" in (tmp_path / "m").read_text()
+
+
+def test_an_ascii_locale(tree):
+    tree.kubelet().add_pod("zoë", "4-7")
+    plain = {"LC_ALL": "C", "PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "cli", "inspect", tree.root]
+    assert "zoë".encode() in subprocess.check_output(command, env=plain)

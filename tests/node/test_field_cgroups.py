@@ -172,6 +172,11 @@ def test_m3_v2_without_host_pids(tree):
     assert (container.process_count, container.pids) == (3, None)
 
 
+def test_our_own_pid_namespace_is_not_taken_for_the_hosts(tree):
+    container = the_container(tree.container(scope(A), "4-7", pids=(1, os.getpid())))
+    assert (container.process_count, container.pids) == (2, None)
+
+
 def test_m4_v1_without_host_pids(v1):
     container = the_container(
         v1.cgroup(f"cpuset/{OLD}", {"cpuset.cpus": "4-7", "cgroup.procs": ""})
