@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from extender.view import ClusterView
 from placement.choice import rule
+from placement.choice.costs import Ask
 from placement.choice.explain import Situation, situation
 from placement.choice.outlook import outlook, size_of
 from placement.cluster.flight import order_matters
@@ -18,7 +19,7 @@ _REMEMBERED_DECISIONS = 2000
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    ask: rule.Ask
+    ask: Ask
     situation: Situation
     offered: int
 
@@ -76,7 +77,7 @@ class Decider:
     def prioritize(self, pod: ClusterPod, offered: set[str]) -> dict[str, int]:
         """The scheduler weighs the pod's preferences itself."""
         return rule.scores(
-            self.view.fleet, rule.Ask(pod.request, pod.requirement(self.view.clock())), offered
+            self.view.fleet, Ask(pod.request, pod.requirement(self.view.clock())), offered
         )
 
     def preempt(self, pod: ClusterPod, victims: Mapping[str, Collection[str]]) -> list[str]:
@@ -94,12 +95,12 @@ class Decider:
                 accepted.append(name)
         return accepted
 
-    def ask(self, pod: ClusterPod, offered: Collection[str]) -> rule.Ask:
+    def ask(self, pod: ClusterPod, offered: Collection[str]) -> Ask:
         view = self.view
         weighed = offered if has_preferences(pod) else [n for n in view.tainted if n in offered]
         ledgers = filter(None, map(view.ledgers.get, weighed))
         nodes = [ledger.node for ledger in ledgers if ledger.node]
-        return rule.Ask(
+        return Ask(
             pod.request,
             pod.requirement(view.clock()),
             penalties(pod, nodes, view.neighbours) if nodes else {},
@@ -149,22 +150,20 @@ class Decider:
             if not pod.node and rule.is_our_refusal(pod.unscheduled or ""):
                 self.waiting.setdefault(pod.uid, Waiting(pod, pod.require, None, self.view.clock()))
 
-    def _begin(self, pod: ClusterPod, offered: set[str]) -> rule.Ask:
+    def _begin(self, pod: ClusterPod, offered: set[str]) -> Ask:
         self.view.release(pod.uid, unless_bound=True)
         self.forget(pod.uid)
         self.view.note_demand(pod)
         return self.ask(pod, offered)
 
-    def _wait(self, pod: ClusterPod, ask: rule.Ask, offered: set[str]) -> None:
+    def _wait(self, pod: ClusterPod, ask: Ask, offered: set[str]) -> None:
         if offered != self._last_refused:
             self._last_refused = frozenset(offered)
         self.waiting[pod.uid] = Waiting(pod, ask.require, self._last_refused, self.view.clock())
 
     def _has_room(self, pod: ClusterPod, require: str | None, name: str) -> bool:
         fleet = self.view.fleet
-        refusal = rule.why_refused(
-            rule.Ask(pod.request, require), fleet.index_for(pod.request), name
-        )
+        refusal = rule.why_refused(Ask(pod.request, require), fleet.index_for(pod.request), name)
         return name in fleet.nodes and not (refusal or self.veto(pod, require, name))
 
     def _awaits_agent(self, name: str) -> str | None:

@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from placement.choice import rule
+from placement.choice.costs import Ask, Costs, size_stakes
 from placement.choice.fleet import Fleet, Strategy
 from placement.choice.outlook import Candidate, Tier
 from placement.kubelet.admission import predict
@@ -24,43 +25,41 @@ class Situation(Struct, frozen=True):
     stakes: tuple[tuple[PodRequest, float, float], ...]
     nodes: tuple[Candidate, ...]
 
-    def narrowed(self, ask: rule.Ask) -> rule.Ask:
+    def narrowed(self, ask: Ask) -> Ask:
         kept = {n.name: ask.penalties[n.name] for n in self.nodes if n.name in ask.penalties}
         return replace(ask, penalties=kept)
 
 
-def situation(
-    fleet: Fleet, ask: rule.Ask, offered: Collection[str], chosen: str | None
-) -> Situation:
+def situation(fleet: Fleet, ask: Ask, offered: Collection[str], chosen: str | None) -> Situation:
     names = list(offered) if len(offered) <= _MOST_NODES else []
     if not names:
         for rows in fleet.index_for(ask.pod).tiers.values():
             names += [name for _, _, name in rows[:_OF_EACH_TIER] if name in offered]
         names += [chosen] if chosen else islice(offered, _MOST_NODES)
     nodes = tuple(fleet.nodes[name] for name in dict.fromkeys(names) if name in fleet.nodes)
-    stakes = tuple((index.size, loss, gain) for index, loss, gain in rule.size_stakes(fleet))
+    stakes = tuple((index.size, loss, gain) for index, loss, gain in size_stakes(fleet))
     return Situation(fleet.strategy, fleet.scale, stakes, nodes)
 
 
-def judge(seen: Situation, ask: rule.Ask) -> list[rule.Verdict]:
+def judge(seen: Situation, ask: Ask) -> list[rule.Verdict]:
     """The best first."""
     fleet = Fleet(seen.strategy, seen.scale)
     for node in seen.nodes:
         fleet.put(node)
     stakes = [(fleet.index_for(size), loss, gain) for size, loss, gain in seen.stakes]
-    index, ranked = fleet.index_for(ask.pod), []
+    index, costs, ranked = fleet.index_for(ask.pod), Costs(fleet, ask, stakes), []
     for node in seen.nodes:
         tier = index.outlooks[node.name].tier or Tier(blind=True)
-        ahead = rule.look_ahead(node, index, stakes)
-        cost = ahead + rule.fit_cost(fleet, ask, node, tier)
+        ahead = costs.look_ahead(node)
+        cost = ahead + costs.fit(node, tier)
         verdict = rule.Verdict(
             node=node.name,
             refused=rule.why_refused(ask, index, node.name),
             detail=node.why_unpredictable,
             penalty=ask.penalties.get(node.name, 0.0),
-            has_headroom=rule.has_headroom(ask, node),
+            has_headroom=costs.has_headroom(node),
             look_ahead=round(ahead, 6),
-            distance=round(rule.distance(fleet, ask, node), 6),
+            distance=round(costs.distance(node), 6),
             cost=round(cost, 6),
         )
         if node.model and node.room:

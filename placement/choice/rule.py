@@ -1,24 +1,19 @@
 """The rule: which node a pod should go to, and why. docs/scheduler.md tells it in words."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator
 
 from msgspec import Struct
 
+from placement.choice.costs import Ask, Costs, needs, size_stakes
 from placement.choice.fleet import Fleet, SizeIndex
-from placement.choice.outlook import Candidate, Tier, outlook
-from placement.request import PodRequest
+from placement.choice.outlook import Candidate, Tier
 from placement.score import Score
 
-SCARCITY = 0.8  # what a size's weight is multiplied by for each other node that can align it
-PLENTY = 0.03  # what aligned room is still worth where many nodes have it
-FIT_WEIGHT = 0.0075
-OPENING_COST = 0.025  # of giving a node its first pinned pod, when packing
-BINDING_COST = 0.02  # of waiting for a binding; less than opening a node to save the wait
-# Look-ahead weighs every node that is left, up to ALL_UP_TO. Of more, it weighs the few that
-# have the least aligned room to lose.
-ALL_UP_TO, BEST_FEW = 64, 24
+# In a cluster of up to ALL_UP_TO nodes, step 4 weighs all that are left. In a larger one, it
+# weighs the few that have the least aligned room to lose.
+ALL_UP_TO, BEST_FEW = 64, 16
 
 # The scheduler counts equal reasons together, and retries in a hot loop if they keep changing.
 WOULD_REJECT = "node(s) whose kubelet would reject the pod"
@@ -30,22 +25,6 @@ WOULD_SPLIT = {
 STILL_ADMITTING = "node(s) still admitting pods that numafit must not let this one overtake"
 AWAITING_AGENT = "node(s) whose numafit agent is still starting"
 _REFUSALS = (WOULD_REJECT, UNPREDICTABLE, *WOULD_SPLIT.values(), STILL_ADMITTING, AWAITING_AGENT)
-
-Stakes = Sequence[tuple[SizeIndex, float, float]]
-
-
-class Ask(Struct, frozen=True):
-    pod: PodRequest
-    require: str | None = None  # "numa" or "l3"
-    # By node: how far it goes against what the pod prefers. The lowest wins, before all else.
-    penalties: Mapping[str, float] = {}
-    # Nodes that have just rejected the same workload.
-    avoid: Collection[str] = ()
-    # Nodes where it would have to wait for another pod's binding to land.
-    binding: Collection[str] = ()
-    # A moved pod counts by its mean use, where that is above its requests.
-    mean_millicpus: int = 0
-    mean_memory_bytes: int = 0
 
 
 class Verdict(Struct, frozen=True, kw_only=True):
@@ -76,11 +55,11 @@ def choose(
 ) -> Choice:
     """The best of the offered nodes. `veto` may refuse a would-be winner, with a reason."""
     index, vetoed = fleet.index_for(ask.pod), dict[str, str]()
-    stakes = size_stakes(fleet) if ask.pod.exclusive_cpus else []
+    costs = Costs(fleet, ask, size_stakes(fleet))
     for allowed in _by_preference(ask, offered):
         for tier in sorted(tier for tier in index.tiers if tier.meets(ask.require)):
             while shortlist := _shortlist(fleet, ask, index, tier, allowed, vetoed):
-                name = _cheapest(fleet, ask, index, tier, shortlist, stakes)
+                name = _cheapest(costs, tier, shortlist)
                 if (reason := veto(name)) is None:
                     return Choice(name, {})
                 vetoed[name] = reason
@@ -114,10 +93,10 @@ def why_refused(ask: Ask, index: SizeIndex, name: str) -> str | None:
 
 def scores(fleet: Fleet, ask: Ask, offered: Collection[str]) -> dict[str, int]:
     """The same order as whole numbers from 0 to 10, for a scheduler that only takes advice."""
-    index, keys = fleet.index_for(ask.pod), {}
+    index, costs, keys = fleet.index_for(ask.pod), Costs(fleet, ask, []), {}
     for node in (fleet.nodes[name] for name in offered if name in fleet.nodes):
         if (tier := index.outlooks[node.name].tier) and tier.meets(ask.require):
-            keys[node.name] = tier, not has_headroom(ask, node), fit_cost(fleet, ask, node, tier)
+            keys[node.name] = tier, not costs.has_headroom(node), costs.fit(node, tier)
     ranks = {key: rank for rank, key in enumerate(sorted(set(keys.values())))}
     step = 10 / max(1, len(ranks) - 1)
     result = {name: round(10 - ranks[key] * step) for name, key in keys.items()}
@@ -150,77 +129,22 @@ def _shortlist(
     allowed: Collection[str],
     vetoed: Collection[str],
 ) -> list[Candidate]:
-    def nodes() -> Iterator[Candidate]:
-        return (fleet.nodes[n] for _, _, n in index.tiers[tier] if n in allowed and n not in vetoed)
+    most, (cpus, memory) = ALL_UP_TO if len(fleet.nodes) <= ALL_UP_TO else BEST_FEW, needs(ask)
+    roomy: list[Candidate] = []
+    short: list[Candidate] = []
+    for _, _, name in index.tiers[tier]:
+        if name in allowed and name not in vetoed:
+            node = fleet.nodes[name]
+            has_room = node.available_millicpus >= cpus and node.available_memory_bytes >= memory
+            (roomy if has_room else short).append(node)
+            if len(roomy) == most:
+                break
+    return roomy or short[:most]
 
-    cpus, memory = _needs(ask)
-    roomy = (
-        n for n in nodes() if n.available_millicpus >= cpus and n.available_memory_bytes >= memory
-    )
-    found = list(islice(roomy, ALL_UP_TO + 1)) or list(islice(nodes(), ALL_UP_TO + 1))
-    return found if len(found) <= ALL_UP_TO else found[:BEST_FEW]
 
-
-def _cheapest(
-    fleet: Fleet, ask: Ask, index: SizeIndex, tier: Tier, nodes: list[Candidate], stakes: Stakes
-) -> str:
+def _cheapest(costs: Costs, tier: Tier, nodes: list[Candidate]) -> str:
     """Steps 4 and 5."""
-    best = float("inf"), ""
-    for fit, name in sorted((fit_cost(fleet, ask, node, tier), node.name) for node in nodes):
-        best = min(best, (fit + look_ahead(fleet.nodes[name], index, stakes, best[0] - fit), name))
-        if not stakes:
-            break
+    best = math.inf, ""
+    for fit, name, node in sorted([(costs.fit(node, tier), node.name, node) for node in nodes]):
+        best = min(best, (fit + costs.look_ahead(node, best[0] - fit), name))
     return best[1]
-
-
-def size_stakes(fleet: Fleet) -> Stakes:
-    """Each size, with what one node that can align it is worth to lose, and to gain."""
-    stakes = []
-    for index, weight in fleet.wanted_sizes():
-        gain = SCARCITY ** len(index.aligning)
-        stakes.append((index, weight * (gain / SCARCITY + PLENTY), weight * (gain + PLENTY)))
-    return sorted(stakes, key=lambda stake: (-stake[1], stake[0].size.millicpus))
-
-
-def look_ahead(
-    node: Candidate, index: SizeIndex, stakes: Stakes, to_beat: float = float("inf")
-) -> float:
-    """Sizes lost less sizes gained. It stops predicting once it cannot come below `to_beat`."""
-    after = index.outlooks[node.name].after
-    if after is None or not stakes:
-        return 0.0
-    left = len(after.cpus)
-    signed = [(o, loss if o.outlooks[node.name].aligned else -gain) for o, loss, gain in stakes]
-    # Start from the best case, in which all that could be gained is, and nothing is lost.
-    cost = sum(stake for o, stake in signed if (stake < 0) == (o.size.exclusive_cpus <= left))
-    for other, stake in signed:
-        if cost > to_beat:
-            break
-        if other.size.exclusive_cpus <= left and not outlook(node.model, after, other.size).aligned:
-            cost += abs(stake)
-    return cost
-
-
-def _needs(ask: Ask) -> tuple[int, int]:
-    pod = ask.pod
-    return max(pod.millicpus, ask.mean_millicpus), max(pod.memory_bytes, ask.mean_memory_bytes)
-
-
-def has_headroom(ask: Ask, node: Candidate) -> bool:
-    cpus, memory = _needs(ask)
-    return node.available_millicpus >= cpus and node.available_memory_bytes >= memory
-
-
-def distance(fleet: Fleet, ask: Ask, node: Candidate) -> float:
-    cpus, memory = _needs(ask)
-    return fleet.length(node.available_millicpus - cpus, node.available_memory_bytes - memory)
-
-
-def fit_cost(fleet: Fleet, ask: Ask, node: Candidate, tier: Tier) -> float:
-    cost = FIT_WEIGHT * distance(fleet, ask, node)
-    wait = BINDING_COST if node.name in ask.binding else 0
-    if fleet.spreads(tier):
-        # A node that is short of room is best when it is least short, whatever the strategy.
-        return wait - cost if has_headroom(ask, node) else wait + cost
-    is_untouched = node.model and node.room and node.room.cpus.mask == node.model.pinnable
-    return wait + cost + (OPENING_COST if is_untouched and ask.pod.exclusive_cpus else 0)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
+from placement.choice.costs import Ask
 from placement.choice.fleet import Fleet
-from placement.choice.rule import Ask, choose
+from placement.choice.rule import choose
 from placement.cluster.objects import ClusterNode, ClusterPod
 from placement.cluster.preferences import penalties
 from placement.cluster.report import ClusterReport, PodReport

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+from placement.choice.costs import Ask
 from placement.choice.fleet import Fleet
 from placement.choice.outlook import Tier, outlook, size_of
-from placement.choice.rule import Ask, choose
+from placement.choice.rule import choose
 from placement.kubelet.room import Room
 from placement.simulation.cluster import SimulatedNode
 

@@ -4,8 +4,8 @@ import heapq
 from collections.abc import Callable
 from itertools import count
 
+from placement.choice.costs import Ask
 from placement.choice.fleet import Fleet, Strategy
-from placement.choice.rule import Ask
 from placement.request import largest_first
 from placement.score import score
 from placement.simulation.cluster import SimulatedNode, SimulatedPod

@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from placement.choice import rule
+from placement.choice.costs import Ask
 from placement.choice.explain import judge, situation
 from placement.choice.fleet import Fleet
 from placement.choice.outlook import Candidate, largest_aligned, outlook
@@ -33,9 +34,7 @@ def fleet_of(nodes, strategy="pack", seen=()):
 
 def chosen(nodes, cpus, strategy="pack", seen=(), **ask):
     fleet = fleet_of(nodes, strategy, seen)
-    return rule.choose(
-        fleet, rule.Ask(simple_pod(round(cpus * 1000), GIB), **ask), set(fleet.nodes)
-    )
+    return rule.choose(fleet, Ask(simple_pod(round(cpus * 1000), GIB), **ask), set(fleet.nodes))
 
 
 def test_best_fit():
@@ -102,7 +101,7 @@ def test_the_choice_ignores_order_and_history_and_agrees_with_its_explanation(
     states, cpus, strategy, rng
 ):
     nodes, seen = [node(f"n{n}", free) for n, free in enumerate(states)], [2, 4, 4, 8]
-    expected, ask = chosen(nodes, cpus, strategy, seen).node, rule.Ask(simple_pod(cpus * 1000, GIB))
+    expected, ask = chosen(nodes, cpus, strategy, seen).node, Ask(simple_pod(cpus * 1000, GIB))
     fleet = fleet_of(
         [node(old.name, "1-15") for old in nodes] + [node("gone", "4-7")], strategy, seen[::-1]
     )
