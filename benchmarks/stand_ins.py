@@ -13,10 +13,11 @@ import sys
 import uvloop
 from aiohttp import web
 from fastapi import Request, Response
+from msgspec import Struct
 
 from api.serve import Listener, json_reply, new_app, serve
 from benchmarks.scenarios import LARGE
-from extender.verbs import FilterRequest
+from clients.objects import ApiPod
 from placement.cpuset import CpuSet
 from placement.kubelet.admission import predict
 from placement.kubelet.model import kubelet_model
@@ -28,7 +29,7 @@ from placement.request import simple_pod
 from tests.lab import objects
 from tests.lab.machine import MILAN, MILAN_KUBELET
 from tests.support.programs import FIXTURES
-from views.json import encode
+from views.json import decode, encode
 from views.state import NodeState
 
 RESERVED = CpuSet.parse("0,64")
@@ -114,12 +115,17 @@ def serve_cluster(port: int, nodes: int, pods_per_node: int) -> None:
     web.run_app(app, host="127.0.0.1", port=port, print=None, backlog=1024, shutdown_timeout=0.1)
 
 
+class _Args(Struct, rename="pascal"):
+    pod: ApiPod
+    node_names: list[str]
+
+
 def serve_bare_extender(port: int) -> None:
     """On the real one's HTTP stack, it parses the request and returns the first node."""
 
     async def first(request: Request) -> Response:
-        parsed = FilterRequest(await request.body())
-        return json_reply(parsed.reply(parsed.names[:1], {}))
+        parsed = decode(await request.body(), _Args)
+        return json_reply({"NodeNames": parsed.node_names[:1]})
 
     app = new_app("bare")
     app.add_route("/select", first, ["POST"])

@@ -1,12 +1,17 @@
 """kube-scheduler's wire format, with and without `nodeCacheCapable`: bytes in, bytes out."""
 
+from collections.abc import Collection, Iterable
+
 from msgspec import Raw, Struct, field
 
 from clients.objects import ApiPod, Metadata, cluster_pod
+from extender.offered import Offered
 from extender.service import Extender
 from placement.cluster.objects import ClusterPod
 from placement.errors import InputError
 from views.json import decode, encode
+
+_NULL = Raw(b"null")
 
 
 class _Named(Struct):
@@ -19,7 +24,7 @@ class _NodeList(Struct):
 
 class _Args(Struct, rename="pascal"):
     pod: ApiPod
-    node_names: list[str] | None = None
+    node_names: Raw = _NULL
     nodes: _NodeList | None = None
 
 
@@ -43,51 +48,52 @@ class _PreemptArgs(Struct, rename="pascal"):
     node_name_to_meta_victims: dict[str, _MetaVictims] | None = None
 
 
-class FilterRequest:
+class _Request:
     def __init__(self, body: bytes) -> None:
         args = decode(body, _Args)
         self.pod = _pod(args.pod)
         self._nodes = None
-        if args.node_names is not None:
-            self.names = args.node_names
+        self.names: Collection[str]
+        if args.node_names != _NULL:
+            self.names = Offered(bytes(args.node_names))
         elif args.nodes is not None:
             self._nodes = {
                 decode(bytes(n), _Named).metadata.name: n for n in args.nodes.items or ()
             }
-            self.names = list(self._nodes)
+            self.names = self._nodes.keys()
         else:
             raise InputError("the request has neither NodeNames nor Nodes")
 
-    def reply(self, names: list[str], refusals: dict[str, str]) -> bytes:
+    def reply(self, names: Iterable[str], refusals: dict[str, str]) -> bytes:
         # "Unresolvable" keeps the scheduler from evicting pods where only we object.
         refused = {"FailedAndUnresolvableNodes": refusals}
         if self._nodes is None:
-            return encode({"NodeNames": names, **refused})
+            return encode({"NodeNames": list(names), **refused})
         return encode({"Nodes": {"items": [self._nodes[name] for name in names]}, **refused})
 
 
 async def select(extender: Extender, body: bytes) -> bytes:
     """A filter verb. For a pinned pod it returns one node, and reserves it."""
-    request = FilterRequest(body)
+    request = _Request(body)
     if not request.pod.request.exclusive_cpus:
         return request.reply(request.names, {})
-    choice = extender.decider.select(request.pod, set(request.names))
+    choice = extender.decider.select(request.pod, request.names)
     await extender.until_next_in_line(request.pod.uid)
     return request.reply([choice.node] if choice.node else [], choice.refusals)
 
 
 async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
-    request = FilterRequest(body)
+    request = _Request(body)
     is_pinned = request.pod.request.exclusive_cpus
-    refusals = extender.decider.filter(request.pod, set(request.names)) if is_pinned else {}
+    refusals = extender.decider.filter(request.pod, request.names) if is_pinned else {}
     return request.reply([name for name in request.names if name not in refusals], refusals)
 
 
 async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
-    request = FilterRequest(body)
-    scores = extender.decider.prioritize(request.pod, set(request.names))
+    request = _Request(body)
+    scores = extender.decider.prioritize(request.pod, request.names)
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 
 
