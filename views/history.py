@@ -1,8 +1,8 @@
-"""The documents of `/v1/placements`, `/v1/events` and `/v1/variability`."""
+"""The documents of `/v1/placements` and `/v1/variability`."""
 
 from msgspec import Struct
 
-from placement.history import Event, Placement
+from placement.history import Placement
 from placement.variability import Group
 
 PAGE_SIZE = 1000
@@ -15,10 +15,6 @@ class Page(Struct, frozen=True, kw_only=True):
 
 class Placements(Page, frozen=True):
     placements: tuple[Placement, ...]
-
-
-class Events(Page, frozen=True):
-    events: tuple[Event, ...]
 
 
 class Variability(Page, frozen=True):
