@@ -45,7 +45,7 @@ class Decider:
         self.decisions.pop(uid, None)
         self.waiting.pop(uid, None)
 
-    def select(self, pod: ClusterPod, offered: Collection[str]) -> rule.Choice:
+    def select(self, pod: ClusterPod, offered: set[str]) -> rule.Choice:
         """Choose one node for a pinned pod, and reserve it."""
         ask = self._begin(pod, offered)
         if pod.bad_annotation:
@@ -62,7 +62,7 @@ class Decider:
         self.view.reserve(pod, choice.node, ask.require)
         return choice
 
-    def filter(self, pod: ClusterPod, offered: Collection[str]) -> dict[str, str]:
+    def filter(self, pod: ClusterPod, offered: set[str]) -> dict[str, str]:
         """The nodes to drop, with reasons. Nothing is reserved."""
         if pod.bad_annotation:
             return dict.fromkeys(offered, pod.bad_annotation)
@@ -74,7 +74,7 @@ class Decider:
             self._wait(pod, ask, offered)
         return refusals
 
-    def prioritize(self, pod: ClusterPod, offered: Collection[str]) -> dict[str, int]:
+    def prioritize(self, pod: ClusterPod, offered: set[str]) -> dict[str, int]:
         """The scheduler weighs the pod's preferences itself."""
         return rule.scores(
             self.view.fleet, Ask(pod.request, pod.requirement(self.view.clock())), offered
@@ -150,15 +150,15 @@ class Decider:
             if not pod.node and rule.is_our_refusal(pod.unscheduled or ""):
                 self.waiting.setdefault(pod.uid, Waiting(pod, pod.require, None, self.view.clock()))
 
-    def _begin(self, pod: ClusterPod, offered: Collection[str]) -> Ask:
+    def _begin(self, pod: ClusterPod, offered: set[str]) -> Ask:
         self.view.release(pod.uid, unless_bound=True)
         self.forget(pod.uid)
         self.view.note_demand(pod)
         return self.ask(pod, offered)
 
-    def _wait(self, pod: ClusterPod, ask: Ask, offered: Collection[str]) -> None:
-        if (refused := frozenset(offered)) != self._last_refused:
-            self._last_refused = refused
+    def _wait(self, pod: ClusterPod, ask: Ask, offered: set[str]) -> None:
+        if offered != self._last_refused:
+            self._last_refused = frozenset(offered)
         self.waiting[pod.uid] = Waiting(pod, ask.require, self._last_refused, self.view.clock())
 
     def _has_room(self, pod: ClusterPod, require: str | None, name: str) -> bool:

@@ -1,17 +1,12 @@
 """kube-scheduler's wire format, with and without `nodeCacheCapable`: bytes in, bytes out."""
 
-from collections.abc import Collection, Iterable
-
 from msgspec import Raw, Struct, field
 
 from clients.objects import ApiPod, Metadata, cluster_pod
-from extender.offered import Offered
 from extender.service import Extender
 from placement.cluster.objects import ClusterPod
 from placement.errors import InputError
 from views.json import decode, encode
-
-_NULL = Raw(b"null")
 
 
 class _Named(Struct):
@@ -24,7 +19,7 @@ class _NodeList(Struct):
 
 class _Args(Struct, rename="pascal"):
     pod: ApiPod
-    node_names: Raw = _NULL
+    node_names: list[str] | None = None
     nodes: _NodeList | None = None
 
 
@@ -53,22 +48,21 @@ class _Request:
         args = decode(body, _Args)
         self.pod = _pod(args.pod)
         self._nodes = None
-        self.names: Collection[str]
-        if args.node_names != _NULL:
-            self.names = Offered(bytes(args.node_names))
+        if args.node_names is not None:
+            self.names = args.node_names
         elif args.nodes is not None:
             self._nodes = {
                 decode(bytes(n), _Named).metadata.name: n for n in args.nodes.items or ()
             }
-            self.names = self._nodes.keys()
+            self.names = list(self._nodes)
         else:
             raise InputError("the request has neither NodeNames nor Nodes")
 
-    def reply(self, names: Iterable[str], refusals: dict[str, str]) -> bytes:
+    def reply(self, names: list[str], refusals: dict[str, str]) -> bytes:
         # "Unresolvable" keeps the scheduler from evicting pods where only we object.
         refused = {"FailedAndUnresolvableNodes": refusals}
         if self._nodes is None:
-            return encode({"NodeNames": list(names), **refused})
+            return encode({"NodeNames": names, **refused})
         return encode({"Nodes": {"items": [self._nodes[name] for name in names]}, **refused})
 
 
@@ -77,7 +71,7 @@ async def select(extender: Extender, body: bytes) -> bytes:
     request = _Request(body)
     if not request.pod.request.exclusive_cpus:
         return request.reply(request.names, {})
-    choice = extender.decider.select(request.pod, request.names)
+    choice = extender.decider.select(request.pod, set(request.names))
     await extender.until_next_in_line(request.pod.uid)
     return request.reply([choice.node] if choice.node else [], choice.refusals)
 
@@ -86,14 +80,14 @@ async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
     request = _Request(body)
     is_pinned = request.pod.request.exclusive_cpus
-    refusals = extender.decider.filter(request.pod, request.names) if is_pinned else {}
+    refusals = extender.decider.filter(request.pod, set(request.names)) if is_pinned else {}
     return request.reply([name for name in request.names if name not in refusals], refusals)
 
 
 async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
     request = _Request(body)
-    scores = extender.decider.prioritize(request.pod, request.names)
+    scores = extender.decider.prioritize(request.pod, set(request.names))
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 
 
