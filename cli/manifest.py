@@ -1,13 +1,12 @@
 """The pod that a manifest describes."""
 
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from collectors.documents import parse_documents
-from collectors.text import MAX_FILE_BYTES, decode_text, read_text
-from placement.errors import InputError
+from collectors.text import read_stdin, read_text
+from placement.errors import InputError, located
 from placement.podspec import parse_pod_spec
 from placement.request import PodRequest
 
@@ -21,10 +20,7 @@ _SPEC_PATHS = {
 
 def load_pod(path: Path) -> PodRequest:
     """Other objects in the file, such as a Service, are passed over. `-` is standard input."""
-    if str(path) == "-":
-        text = decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin")
-    else:
-        text = read_text(path)
+    text = read_stdin() if str(path) == "-" else read_text(path)
     workloads = list(_workloads(parse_documents(text, str(path))))
     if len(workloads) != 1:
         found = f"{len(workloads)} workloads" if workloads else "no workload"
@@ -33,10 +29,8 @@ def load_pod(path: Path) -> PodRequest:
     place = _SPEC_PATHS[spec["kind"]]
     for key in place.split("."):
         spec = spec.get(key) if isinstance(spec, dict) else None
-    try:
+    with located(path):
         return parse_pod_spec(spec, place)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _workloads(documents: list[Any]) -> Iterator[dict[str, Any]]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from placement.cpuset import CpuSet
-from placement.errors import InputError
+from placement.errors import located
 
 _COMMANDS = "cat|kubectl|oc|for|done|grep|taskset|numafit|echo|exit"
 _NOISE = re.compile(
@@ -40,10 +40,8 @@ def parse_pasted(text: str, origin: str, headings: Counter[str]) -> Iterator[Pas
             pod, line = named[1], line[named.end() :]
         if not line:
             continue
-        try:
+        with located(f"{origin}: line {number}"):
             cpus = CpuSet.parse(_LABEL.sub("", line))
-        except InputError as error:
-            raise InputError(f"{origin}: line {number}: {error}") from error
         if heading:
             headings[heading] += 1
             run = heading if headings[heading] == 1 else f"{heading} ({headings[heading]})"

@@ -2,7 +2,8 @@
 
 from rich.text import Text
 
-from cli.output import UNKNOWN, printable, say, say_table, verdict
+from cli.output import UNKNOWN, say, say_table, verdict
+from placement.phrases import printable
 from placement.plans.plan import Plan
 from placement.quantity import counted
 from placement.score import Score

@@ -1,7 +1,6 @@
 """Placements from whatever a researcher has."""
 
 import re
-import sys
 from collections import Counter
 from collections.abc import Hashable, Iterator
 from pathlib import Path
@@ -17,9 +16,9 @@ from cli.sources import load_node
 from clients.endpoint import Credentials, is_url, pages, route_url
 from collectors.hwloc import parse_hwloc
 from collectors.sysfs import CPUS
-from collectors.text import MAX_FILE_BYTES, decode_text, read_head, read_text
+from collectors.text import read_head, read_stdin, read_text
 from placement.cpuset import CpuSet
-from placement.errors import InputError
+from placement.errors import InputError, located
 from placement.history import Placement
 from placement.node import Node
 from placement.score import Score, score
@@ -66,7 +65,7 @@ class Samples:
                 for placement in page.placements:
                     self._add_placement(placement)
         elif source == "-":
-            self.read_text(decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin"), "stdin")
+            self.read_text(read_stdin(), "stdin")
         elif holds_archive(path) or (path / CPUS.lstrip("/")).is_dir():
             self._add_node(load_node(source))
         elif path.is_dir():
@@ -91,10 +90,8 @@ class Samples:
                 )
         elif holds_json(text):
             for line, document in json_objects(text, origin):
-                try:
+                with located(f"{origin}: line {line}"):
                     self._add_document(document, run)
-                except InputError as error:
-                    raise InputError(f"{origin}: line {line}: {error}") from error
         else:
             for entry in parse_pasted(text, origin, self._headings):
                 place = f"{origin}: line {entry.line}"
@@ -152,10 +149,8 @@ class Samples:
 
 
 def _scored(machine: Topology, cpus: CpuSet, place: str) -> Score:
-    try:
+    with located(place):
         return score(machine, cpus)
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _worth_reading(folder: Path) -> Iterator[Path]:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -14,7 +13,7 @@ from clients.endpoint import Credentials, is_url
 from collectors.documents import parse_documents
 from collectors.text import read_text
 from placement.cpuset import CpuSet
-from placement.errors import InputError
+from placement.errors import InputError, located
 from placement.kubelet import options
 from placement.kubelet.flags import CONFIG_KEYS
 from placement.kubelet.model import kubelet_model
@@ -115,7 +114,7 @@ def load_scenario(
 ) -> tuple[scenario.Scenario, list[str]]:
     """The scenario, and why its predictions are approximate if they are."""
     documents = parse_documents(read_text(path), str(path))
-    with _at(str(path)):
+    with located(str(path)):
         if len(documents) != 1:
             raise InputError(f"holds {len(documents)} documents, where a scenario is one")
         return parse_scenario(documents[0], path.parent, credentials)
@@ -128,7 +127,7 @@ def parse_scenario(
     groups: dict[str, scenario.NodeSpec] = {}
     nodes: list[scenario.NodeSpec] = []
     for index, group in enumerate(file.nodes):
-        with _at(f"nodes[{index}]"):
+        with located(f"nodes[{index}]"):
             if group.name in groups:
                 raise InputError(f"the name {group.name!r} is used twice")
             if len(nodes) + group.count > MAX_NODES:
@@ -139,14 +138,6 @@ def parse_scenario(
         raise InputError("nodes is empty")
     doubts = [f"{n}: approximate: {d}" for n, s in groups.items() for d in s.model.standing_doubts]
     return scenario.Scenario(tuple(nodes), tuple(_commands(file.commands, groups, nodes))), doubts
-
-
-@contextmanager
-def _at(place: str) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from error
 
 
 def _node_spec(group: _Group, folder: Path, credentials: Credentials) -> scenario.NodeSpec:
@@ -183,7 +174,7 @@ def _commands(
 ) -> Iterator[scenario.Command]:
     parsed = []
     for index, item in enumerate(listed):
-        with _at(f"commands[{index}]"):
+        with located(f"commands[{index}]"):
             if (kind := next((_VERBS[verb] for verb in _VERBS if verb in item), None)) is None:
                 raise InputError(
                     f"has {', '.join(item) or 'no key'}, but none of {', '.join(_VERBS)}"
@@ -192,7 +183,7 @@ def _commands(
     ends: dict[str, float] = {}  # by pod
     present = {node.name for node in nodes}
     for index, command in sorted(parsed, key=lambda pair: pair[1].at):
-        with _at(f"commands[{index}]"):
+        with located(f"commands[{index}]"):
             if isinstance(command, (_Add, _Remove, _SetLoad)):
                 yield _pod_command(command, ends)
             else:

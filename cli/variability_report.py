@@ -7,8 +7,9 @@ from collections.abc import Iterable, Sequence
 
 from rich.text import Text
 
-from cli.output import percent, printable, say, say_table, span
+from cli.output import percent, say, say_table, span
 from placement.findings import describe_split
+from placement.phrases import printable
 from placement.quantity import counted
 from placement.variability import ENOUGH_RUNS, Group, RunTime, Sample, SharedNode, Worst
 

@@ -1,6 +1,7 @@
 """Files as people save them: any BOM, UTF-16, any line ending."""
 
 import codecs
+import sys
 from pathlib import Path
 
 from placement.errors import InputError
@@ -28,6 +29,10 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file that must not be empty, with `\\n` line endings."""
     return decode_text(read_bytes(path, limit), str(path))
+
+
+def read_stdin() -> str:
+    return decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin")
 
 
 def read_head(path: Path) -> str:

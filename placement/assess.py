@@ -9,6 +9,7 @@ from placement.kubelet.reserved import reserved_cpus
 from placement.kubelet.room import room_from_records
 from placement.kubelet.settings import KubeletSettings
 from placement.node import Kubelet, Node, Pod
+from placement.phrases import first_few
 from placement.pinning import Pinning, has_other_allocator
 from placement.score import score
 from placement.topology import Topology, oddities
@@ -40,7 +41,7 @@ def assess(node: Node) -> Node:
     if kubelet.other_allocator:
         warnings.append("something other than kubelet pins containers, so free CPUs are unknown")
     if empty := [pod.label for pod in pods if not pod.containers and not pod.sandboxed]:
-        listed = ", ".join(empty[:3]) + (f" and {len(empty) - 3} more" if empty[3:] else "")
+        listed = first_few(empty)
         warnings.append(f"placement is unknown where a pod's cgroup has no container: {listed}")
     node = replace(
         node,

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from placement.cpuset import NO_CPUS, CpuSet
 from placement.node import Container, Finding, Node, Pod
+from placement.phrases import first_few
 from placement.pinning import entry_of
 from placement.quantity import counted, format_bytes
 from placement.score import Score, aligned_set
@@ -150,8 +151,7 @@ def _shared(
 
 def _sharing_message(unit: str, others: dict[CpuSet, list[str]]) -> str:
     names = sorted({name for users in others.values() for name in users})
-    listed = ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
-    return f"shares {unit} {' and '.join(map(str, others))} with {listed}"
+    return f"shares {unit} {' and '.join(map(str, others))} with {first_few(names)}"
 
 
 def _cpus(cpus: CpuSet) -> str:

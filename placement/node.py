@@ -163,6 +163,9 @@ class Node(Struct, frozen=True, kw_only=True):
     devices: tuple[Device, ...] = ()
     governors: dict[str, CpuSet] = {}  # CPUs by frequency governor
 
+    def findings_of(self, pod: Pod) -> list[Finding]:
+        return [finding for finding in self.findings if finding.pod_uid == pod.uid]
+
     def pod(self, namespace: str, name: str) -> Pod | None:
         """The newest, while a pod and its replacement share a name."""
         named = [pod for pod in self.pods if (pod.namespace, pod.name) == (namespace, name)]

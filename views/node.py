@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import asdict
 
 from placement.errors import InputError
-from placement.node import Node
+from placement.node import Node, Pod, Process
 from views.json import convert, decode
 
 _PUBLIC_TOPOLOGY = ("cpus", "allowed_cpus", "packages", "numa_nodes", "l3", "cores")
@@ -16,6 +16,11 @@ def node_document(node: Node) -> dict[str, Any]:
     detail = asdict(node.topology)
     topology = {key: detail.pop(key) for key in _PUBLIC_TOPOLOGY}
     return asdict(node) | {"topology": topology, "topology_detail": detail}
+
+
+def pod_document(node: Node, pod: Pod, processes: list[Process] | None) -> dict[str, Any]:
+    """Of `inspect --pod --json` and `/v1/pods/…`."""
+    return asdict(pod) | {"findings": node.findings_of(pod), "processes": processes}
 
 
 def parse_node(data: bytes | str) -> Node:

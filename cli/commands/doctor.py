@@ -7,11 +7,12 @@ import typer
 from rich.text import Text
 
 from cli import connect, options
-from cli.output import print_json, printable, say_table
+from cli.output import print_json, say_table
 from cli.sources import load_credentials, load_node
 from collectors.kubelet import ROOTS, KubeletHints
 from extender.checkup import check_cluster
 from placement.checkup import Check, check, check_node
+from placement.phrases import first_few, printable
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 _SECRETS = ("pods", "pki", "kubeconfig", "bootstrap-kubeconfig", "config.json")
@@ -82,9 +83,7 @@ def _has_content(path: Path) -> bool:
 
 
 def _row(result: Check) -> tuple[Text, str, Text]:
-    names = ", ".join(result.nodes[:3]) + (
-        f" and {len(result.nodes) - 3} more" if result.nodes[3:] else ""
-    )
+    names = first_few(result.nodes)
     text = Text(printable(result.detail + (f" ({names})" if names else "")))
     if result.fix:
         text.append(f"\nfix: {printable(result.fix)}", "bold")

@@ -5,11 +5,12 @@ import typer
 from rich.text import Text
 
 from cli import connect, options
-from cli.output import print_json, printable, say, say_table, span, verdict
+from cli.output import print_json, say, say_table, span, verdict
 from clients.kubernetes import Kubernetes
 from clients.status import StatusPort
 from placement.choice.rule import Verdict
 from placement.cluster.report import Explanation
+from placement.phrases import printable
 from placement.quantity import counted
 
 _MOST_ROWS = 15

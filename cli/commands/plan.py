@@ -7,7 +7,7 @@ import typer
 from msgspec.structs import asdict, replace
 
 from cli import connect, options
-from cli.output import console, print_json, printable, say, warn
+from cli.output import console, print_json, say, warn
 from cli.plan_report import say_plan
 from cli.samples import Samples
 from cli.sources import load_credentials
@@ -17,7 +17,8 @@ from clients.surroundings import read_budgets, read_volumes
 from collectors.text import read_text
 from extender.apply import Applier, Stopped
 from placement.cluster.report import ClusterReport
-from placement.errors import InputError
+from placement.errors import InputError, located
+from placement.phrases import printable
 from placement.plans.empty import RunTimes, compact, median_run_times, recover
 from placement.plans.movable import Rules
 from placement.plans.plan import OVERLOAD, Plan
@@ -163,10 +164,8 @@ class _Job:
 
 def _load(path: Path, make: Callable[[ClusterReport], Plan]) -> Plan:
     text = read_text(path, _MAX_SAVED_BYTES)
-    try:
+    with located(path):
         return make(decode(text, ClusterReport))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
 
 
 def _tell(line: str) -> None:

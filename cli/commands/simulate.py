@@ -4,11 +4,12 @@ from typing import Annotated
 import typer
 
 from cli import options
-from cli.output import UNKNOWN, percent, print_json, printable, say, say_table, warn, write_file
+from cli.output import UNKNOWN, percent, print_json, say, say_table, warn, write_file
 from cli.progress import progress
 from cli.scenario_file import load_scenario
 from cli.sources import load_credentials
 from placement.errors import InputError
+from placement.phrases import printable
 from placement.quantity import counted
 from placement.simulation.policies import OURS, POLICIES
 from placement.simulation.results import Summary

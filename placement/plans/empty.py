@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from placement.cluster.report import ClusterReport, PodReport
 from placement.errors import InputError
 from placement.plans.board import Board, Place
-from placement.plans.movable import Movability, Rules
+from placement.plans.movable import Movability, Rules, why_volumes_hold
 from placement.plans.plan import Emptied, Left, Move, Plan, lands_aligned, move_of, tenants, totals
 from placement.request import largest_first
 from placement.variability import Group
@@ -24,10 +24,8 @@ def recover(report: ClusterReport, rules: Rules, name: str, evicting: bool = Fal
         pod = told.pod
         if pod.controller is None or (evicting and movability.why_not(told)):
             left.append(Left(pod.label, movability.why_not(told) or ""))
-        elif any((pod.namespace, claim) not in rules.volumes for claim in pod.claims):
-            left.append(
-                Left(pod.label, "its volume is local, or where it can be reached is unknown")
-            )
+        elif reason := why_volumes_hold(pod, rules):
+            left.append(Left(pod.label, reason))
         elif new := board.move(told):
             moves.append(move_of(board, told, new, "recover"))
         else:

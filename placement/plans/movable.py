@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from placement.cluster.objects import KEEP
+from placement.cluster.objects import KEEP, ClusterPod
 from placement.cluster.report import ClusterReport, PodReport
 from placement.cluster.selectors import LabelSelector
 from placement.plans.board import Volumes
@@ -24,6 +24,12 @@ class Rules(Struct, frozen=True, kw_only=True):
     # Only the API server knows these. A claim that is not among the volumes cannot be judged.
     volumes: Volumes = {}
     budgets: tuple[Budget, ...] = ()
+
+
+def why_volumes_hold(pod: ClusterPod, rules: Rules) -> str | None:
+    if any((pod.namespace, claim) not in rules.volumes for claim in pod.claims):
+        return "its volume is local, or where it can be reached is unknown"
+    return None
 
 
 class Movability:
@@ -53,8 +59,8 @@ class Movability:
             return f"its scheduler is {pod.scheduler}"
         if pod.terminating or told.in_flight or pod.phase != "Running":
             return "it is starting or stopping"
-        if any((pod.namespace, claim) not in rules.volumes for claim in pod.claims):
-            return "its volume is local, or where it can be reached is unknown"
+        if reason := why_volumes_hold(pod, rules):
+            return reason
         since = self._report.time - self._moved.get((pod.namespace, pod.workload), -1e18)
         if since < rules.cool_down_seconds:
             return f"its workload was moved {format_duration(max(0, since))} ago"
