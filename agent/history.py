@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from agent.retention import Retention, enforce_cap, sweep
-from agent.schema import Damaged, FromNewerVersion
-from agent.store import Store, Tally
-from placement.errors import InputError
-from placement.history import Event
-from placement.node import Node
+from numafit.agent.retention import Retention, enforce_cap, sweep
+from numafit.agent.schema import Damaged, FromNewerVersion
+from numafit.agent.store import Store, Tally
+from numafit.errors import InputError
+from numafit.observe.history import Event
+from numafit.observe.node import Node
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from contextlib import closing
 from urllib.parse import urlsplit
 
-from agent.history import History
-from agent.store import Store
-from placement.errors import InputError
+from numafit.agent.history import History
+from numafit.agent.store import Store
+from numafit.errors import InputError
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from collections.abc import Awaitable, Callable
 from fastapi import FastAPI, HTTPException, Request, Response
 from starlette.requests import ClientDisconnect
 
-from api import extender_metrics
-from api.exposition import CONTENT_TYPE
-from api.pages import add_pages
-from api.serve import json_reply, new_app
-from extender import status
-from extender.service import Extender
-from extender.variability import MergedHistory
-from extender.verbs import VERBS
-from placement.errors import InputError
+from numafit.api import extender_metrics
+from numafit.api.exposition import CONTENT_TYPE
+from numafit.api.pages import add_pages
+from numafit.api.serve import json_reply, new_app
+from numafit.errors import InputError
+from numafit.extender import status
+from numafit.extender.service import Extender
+from numafit.extender.variability import MergedHistory
+from numafit.extender.verbs import VERBS
 
 MAX_REQUEST_BYTES = 64 << 20  # 5,000 whole Nodes, without nodeCacheCapable
 _STARTING = "numafit is still reading the cluster"

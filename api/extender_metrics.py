@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from api.exposition import Family, Table, by_level
-from extender.service import Extender
-from placement.cluster.report import NodeReport
+from numafit.api.exposition import Family, Table, by_level
+from numafit.extender.service import Extender
+from numafit.scheduling.report import NodeReport
 
 HEALTH = Table[tuple[Extender, Counter[tuple[str, str]]]](
     (),

@@ -11,13 +11,13 @@ from pathlib import Path
 
 import psutil
 
-from agent.history import FILE_NAME, History
-from agent.retention import Retention
-from agent.scan import Scanner
-from agent.store import Store
 from benchmarks.report import Report
-from collectors.capture import RecordingHost
-from collectors.host import Host
+from numafit.agent.history import FILE_NAME, History
+from numafit.agent.retention import Retention
+from numafit.agent.store import Store
+from numafit.collectors.capture import RecordingHost
+from numafit.collectors.host import Host
+from numafit.collectors.scan import Scanner
 from tests.lab.machine import MILAN
 from tests.support.hosts import Tree
 from tests.support.nodes import node_with

@@ -10,9 +10,9 @@ from statistics import mean
 
 from benchmarks.report import Report
 from benchmarks.scenarios import FLEETS, scenario
-from cli.scenario_file import parse_scenario
-from placement.simulation.policies import DEFAULT, OURS
-from placement.simulation.run import simulate
+from numafit.inputs.scenario import parse_scenario
+from numafit.simulation.policies import DEFAULT, OURS
+from numafit.simulation.run import simulate
 from tests.support.programs import NUMAFIT
 
 

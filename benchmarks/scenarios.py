@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from placement.simulation.workload import arrivals
+from numafit.simulation.workload import arrivals
 
 
 class Fleet(NamedTuple):

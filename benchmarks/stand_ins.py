@@ -15,22 +15,23 @@ from aiohttp import web
 from fastapi import Request, Response
 from msgspec import Struct
 
-from api.serve import Listener, json_reply, new_app, serve
 from benchmarks.scenarios import LARGE
-from clients.objects import ApiPod
-from placement.cpuset import CpuSet
-from placement.kubelet.admission import predict
-from placement.kubelet.model import kubelet_model
-from placement.kubelet.records import CpuRecord
-from placement.kubelet.room import Room
-from placement.kubelet.settings import parse_settings
-from placement.node import Kubelet, Usage
-from placement.request import simple_pod
+from numafit.api.serve import Listener, json_reply, new_app, serve
+from numafit.clients.objects import ApiPod
+from numafit.kube.request import simple_pod
+from numafit.kube.usage import Usage
+from numafit.kubelet.admission import predict
+from numafit.kubelet.free import FreeResources
+from numafit.kubelet.model import kubelet_model
+from numafit.kubelet.records import CpuRecord
+from numafit.kubelet.settings import parse_settings
+from numafit.machine.cpuset import CpuSet
+from numafit.observe.node import Kubelet
+from numafit.render.json import decode, encode
+from numafit.render.state import AgentState
 from tests.lab import objects
 from tests.lab.machine import MILAN, MILAN_KUBELET
 from tests.support.programs import FIXTURES
-from views.json import decode, encode
-from views.state import NodeState
 
 RESERVED = CpuSet.parse("0,64")
 MODEL = kubelet_model(MILAN, parse_settings(MILAN_KUBELET), RESERVED)
@@ -62,7 +63,7 @@ def node_with_pods(name: str, count: int) -> tuple[bytes, list[bytes]]:
     for _ in range(rng.randint(0, 3 * count)):
         if len(pinned) == count or (pinned and rng.random() < 0.3):
             free |= pinned.pop(rng.randrange(len(pinned)))
-        elif cpus := predict(MODEL, Room(free), simple_pod(any_size(rng) * 1000)).cpus:
+        elif cpus := predict(MODEL, FreeResources(free), simple_pod(any_size(rng) * 1000)).cpus:
             free -= cpus
             pinned.append(cpus)
     sizes = [len(cpus) for cpus in pinned] + ["10m"] * (count - len(pinned))
@@ -73,7 +74,7 @@ def node_with_pods(name: str, count: int) -> tuple[bytes, list[bytes]]:
     ]
     uids = [one["metadata"]["uid"] for one in pods]
     entries = {uid: {"app": cpus} for uid, cpus in zip(uids, pinned, strict=False)}
-    state = NodeState(
+    state = AgentState(
         version="1",
         topology=MILAN,
         reserved_cpus=RESERVED,

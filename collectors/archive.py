@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from collectors.host import Host
-from placement.errors import InputError
-from placement.quantity import format_bytes
+from numafit.collectors.host import Host
+from numafit.errors import InputError
+from numafit.kube.quantity import format_bytes
 
 MAX_ENTRIES = 500_000
 MAX_UNPACKED_BYTES = 512 << 20

@@ -5,12 +5,12 @@ import json
 import tarfile
 from pathlib import Path
 
-from collectors.host import Host, Listing
-from collectors.kubelet import CONFIG_FILES, ROOTS, KubeletConfig
-from collectors.kubelet_state import CPU_STATE, MEMORY_STATE
-from collectors.text import read_bytes
-from placement.errors import InputError
-from placement.node import Node
+from numafit.collectors.host import Host, Listing
+from numafit.collectors.kubelet import CONFIG_FILES, ROOTS, KubeletConfig
+from numafit.collectors.kubelet_state import CPU_STATE, MEMORY_STATE
+from numafit.collectors.text import read_bytes
+from numafit.errors import InputError
+from numafit.observe.node import Node
 
 FORMAT_VERSION = 1
 MANIFEST = "/numafit-capture.json"

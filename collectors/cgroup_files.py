@@ -5,11 +5,11 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
-from collectors.cgroup_tree import Mounts
-from collectors.host import Host, Listing
-from placement.cpuset import CpuSet
-from placement.errors import InputError
-from placement.node import BlockIo, Hugepages, NumaMemory
+from numafit.collectors.cgroup_tree import Mounts
+from numafit.collectors.host import Host, Listing
+from numafit.errors import InputError
+from numafit.machine.cpuset import CpuSet
+from numafit.observe.node import BlockIo, Hugepages, NumaMemory
 
 # v1 spells "no limit" as the largest multiple of the page size below 2^63.
 _NO_LIMIT = 1 << 62

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass, field
 
-from collectors.host import Host
+from numafit.collectors.host import Host
 
 MOUNT = "/sys/fs/cgroup"
 _CONTROLLERS = ("cpuset", "memory", "cpu", "cpuacct", "pids", "hugetlb", "blkio")

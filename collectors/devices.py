@@ -5,8 +5,8 @@ from collections import defaultdict
 from functools import cache
 from typing import Any
 
-from collectors.host import Host
-from placement.node import BlockIo, Device
+from numafit.collectors.host import Host
+from numafit.observe.node import BlockIo, Device
 
 _PCI = "/sys/bus/pci/devices"
 _KINDS = {"0x03": "gpu", "0x12": "gpu", "0x02": "nic", "0x010802": "nvme"}  # by PCI class

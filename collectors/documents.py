@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from placement.errors import InputError
+from numafit.errors import InputError
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000  # with YAML's aliases written out

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from lxml import etree
 
-from placement.cpuset import MAX_CPUS, CpuSet
-from placement.errors import InputError
-from placement.topology import Topology, by_lowest_cpu
+from numafit.errors import InputError
+from numafit.machine.cpuset import MAX_CPUS, CpuSet
+from numafit.machine.topology import Topology, by_lowest_cpu
 
 Element = etree._Element
 

@@ -7,14 +7,19 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from collectors.documents import parse_documents
-from collectors.host import Host
-from collectors.kubelet_state import CPU_STATE, MEMORY_STATE, parse_cpu_state, parse_memory_state
-from collectors.text import read_text
-from placement.errors import InputError
-from placement.kubelet.flags import CONFIG_KEYS, overridden, parse_flags
-from placement.kubelet.records import CpuRecord, MemoryRecord
-from placement.kubelet.settings import KubeletSettings, parse_settings
+from numafit.collectors.documents import parse_documents
+from numafit.collectors.host import Host
+from numafit.collectors.kubelet_state import (
+    CPU_STATE,
+    MEMORY_STATE,
+    parse_cpu_state,
+    parse_memory_state,
+)
+from numafit.collectors.text import read_text
+from numafit.errors import InputError
+from numafit.kubelet.flags import CONFIG_KEYS, overridden, parse_flags
+from numafit.kubelet.records import CpuRecord, MemoryRecord
+from numafit.kubelet.settings import KubeletSettings, parse_settings
 
 T = TypeVar("T")
 

@@ -5,9 +5,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from placement.cpuset import CpuSet
-from placement.errors import InputError
-from placement.kubelet.records import CpuRecord, MemoryBlock, MemoryRecord
+from numafit.errors import InputError
+from numafit.kubelet.records import CpuRecord, MemoryBlock, MemoryRecord
+from numafit.machine.cpuset import CpuSet
 
 CPU_STATE, MEMORY_STATE = "cpu_manager_state", "memory_manager_state"
 

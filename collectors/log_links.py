@@ -7,7 +7,7 @@
 import re
 from dataclasses import dataclass
 
-from collectors.host import Host
+from numafit.collectors.host import Host
 
 CONTAINER_LOGS = "/var/log/containers"
 POD_LOGS = "/var/log/pods"

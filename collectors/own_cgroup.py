@@ -2,12 +2,12 @@
 
 import re
 
-from collectors.cgroup_files import CgroupFiles
-from collectors.cgroup_tree import MOUNT, own_path, read_mounts
-from collectors.host import Host
-from placement.cpuset import CpuSet
-from placement.errors import InputError
-from placement.topology import Topology
+from numafit.collectors.cgroup_files import CgroupFiles
+from numafit.collectors.cgroup_tree import MOUNT, own_path, read_mounts
+from numafit.collectors.host import Host
+from numafit.errors import InputError
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.topology import Topology
 
 
 def read_own_cpuset(host: Host, topology: Topology) -> tuple[CpuSet, CpuSet | None]:

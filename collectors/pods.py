@@ -8,15 +8,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from collectors.cgroup_files import CgroupFiles, Members
-from collectors.cgroup_tree import PodFolders, PodTree, find_containers
-from collectors.devices import block_device_name, devices_worked
-from collectors.host import Host
-from collectors.log_links import LogLink
-from collectors.proc import Proc
-from placement.cpuset import CpuSet
-from placement.node import BlockIo, Container, Device, Pod
-from placement.topology import Topology
+from numafit.collectors.cgroup_files import CgroupFiles, Members
+from numafit.collectors.cgroup_tree import PodFolders, PodTree, find_containers
+from numafit.collectors.devices import block_device_name, devices_worked
+from numafit.collectors.host import Host
+from numafit.collectors.log_links import LogLink
+from numafit.collectors.proc import Proc
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.topology import Topology
+from numafit.observe.node import BlockIo, Container, Device, Pod
 
 _SANDBOX_PROGRAMS = ("pause", "pod", "runsc", "runsc-sandbox", "runsc-gofer", "gvisor_sentry")
 

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
-from collectors.host import Host
-from placement.node import ProcessIo
+from numafit.collectors.host import Host
+from numafit.observe.node import ProcessIo
 
 TICKS_PER_SECOND = 100  # USER_HZ, on every architecture that Kubernetes supports
 MAX_OPEN_FILES = 20_000  # a container's; beyond this, following each would slow the scan

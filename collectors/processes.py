@@ -5,8 +5,8 @@ from contextlib import suppress
 
 import psutil
 
-from collectors.host import Host
-from placement.node import Pod, Process
+from numafit.collectors.host import Host
+from numafit.observe.node import Pod, Process
 
 _KERNEL_NAME_LENGTH = 15  # psutil completes longer names from the command line
 _FIELDS = ["name", "status", "num_threads", "cpu_times", "memory_info", "cpu_num"]

@@ -4,10 +4,10 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 
-from collectors.host import Host
-from placement.cpuset import MAX_CPUS, CpuSet
-from placement.errors import InputError
-from placement.topology import Topology, by_lowest_cpu
+from numafit.collectors.host import Host
+from numafit.errors import InputError
+from numafit.machine.cpuset import MAX_CPUS, CpuSet
+from numafit.machine.topology import Topology, by_lowest_cpu
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"

@@ -4,8 +4,8 @@ import codecs
 import sys
 from pathlib import Path
 
-from placement.errors import InputError
-from placement.quantity import format_bytes
+from numafit.errors import InputError
+from numafit.kube.quantity import format_bytes
 
 MAX_FILE_BYTES = 64 << 20
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import HealthCheck, settings
 
-from cli.main import main
+from numafit.cli.main import main
 from tests.support.hosts import Tree
 
 settings.register_profile(

@@ -3,7 +3,7 @@ import subprocess
 import pytest
 import yaml
 
-from cli.main import build, command_names
+from numafit.cli.main import build, command_names
 from tests.lab import chart
 from tests.support.programs import tool
 

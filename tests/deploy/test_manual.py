@@ -64,10 +64,10 @@ def test_the_wheel_holds_all_that_it_needs(tmp_path):
         "--no-index",
     ]
     subprocess.run([*pip, "--target", tmp_path, PROJECT], check=True)
-    script = "import cli.main as m; print(m.__file__); m.main(['inspect', '--or-example'])"
+    script = "import numafit.cli.main as m; print(m.__file__); m.main(['inspect', '--or-example'])"
     out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert (out.startswith(str(tmp_path)), "pinned" in out) == (True, True)
-    assert (tmp_path / "api/assets/node.js").exists()
+    assert (tmp_path / "numafit/api/assets/node.js").exists()
 
 
 def test_shell_completion():

@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from placement.cpuset import CpuSet
+from numafit.machine.cpuset import CpuSet
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.support.programs import fetch, free_port, wait_for

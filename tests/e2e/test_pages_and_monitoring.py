@@ -9,7 +9,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect, sync_playwright
 
-from placement.topology import regular_topology
+from numafit.machine.topology import regular_topology
 from tests.lab import chart, objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.pretend_kubelets import pretend_kubelets

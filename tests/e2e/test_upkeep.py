@@ -7,19 +7,19 @@ import subprocess
 import pytest
 from msgspec.structs import replace
 
-from clients.endpoint import Credentials
-from clients.kubernetes import Kubernetes
-from clients.status import StatusPort
-from extender.apply import Applier, Stopped
-from placement.cluster.report import ClusterReport
-from placement.plans.movable import Rules
-from placement.plans.rebalance import rebalance
+from numafit.clients.endpoint import Credentials
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.status import StatusPort
+from numafit.render.json import decode
+from numafit.scheduling.plans.movable import Rules
+from numafit.scheduling.plans.rebalance import rebalance
+from numafit.scheduling.report import ClusterReport
+from numafit.upkeep.apply import Applier, Stopped
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.pretend_kubelets import pretend_kubelets
 from tests.support.hosts import CGROUPS
 from tests.support.programs import NUMAFIT, fetch, fetch_json, running, wait_for
-from views.json import decode
 
 APPS = "/apis/apps/v1/namespaces"
 LONG_AGO = "2020-01-01T00:00:00Z"

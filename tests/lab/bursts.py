@@ -4,9 +4,9 @@ import random
 from dataclasses import dataclass
 
 from benchmarks.scenarios import FLEETS
-from placement.cpuset import CpuSet
-from placement.score import score
-from placement.simulation.workload import arrivals
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.score import score
+from numafit.simulation.workload import arrivals
 from tests.lab import objects
 from tests.lab.machine import MILAN
 from tests.support.programs import wait_for

@@ -6,7 +6,7 @@ writes is an ordinary file in a temporary directory.
 
 import uuid
 
-from placement.cpuset import CpuSet
+from numafit.machine.cpuset import CpuSet
 
 KIB_PER_NUMA_NODE = 256 << 20
 CGROUP_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "devices", "freezer", "blkio")

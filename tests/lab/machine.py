@@ -2,7 +2,7 @@
 
 import json
 
-from placement.topology import regular_topology
+from numafit.machine.topology import regular_topology
 from tests.lab import fakefs, kubelet, objects
 from tests.lab.process import Process
 from tests.support.programs import NUMAFIT, fetch, free_port

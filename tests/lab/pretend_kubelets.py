@@ -7,12 +7,12 @@ import threading
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 
-from placement.cpuset import CpuSet
-from placement.kubelet.admission import predict
-from placement.kubelet.model import kubelet_model
-from placement.kubelet.room import Room
-from placement.kubelet.settings import KubeletSettings
-from placement.podspec import parse_pod_spec
+from numafit.kube.podspec import parse_pod_spec
+from numafit.kubelet.admission import predict
+from numafit.kubelet.free import FreeResources
+from numafit.kubelet.model import kubelet_model
+from numafit.kubelet.settings import KubeletSettings
+from numafit.machine.cpuset import CpuSet
 from tests.lab import objects
 from tests.support.hosts import Tree
 
@@ -83,4 +83,4 @@ def _next_cpus(tree, request):
         CpuSet.parse(cpus) for entry in tree.entries.values() for cpus in entry.values()
     )
     model = kubelet_model(tree.topology, KubeletSettings("static"), reserved)
-    return predict(model, Room(tree.topology.cpus - reserved - held), request).cpus
+    return predict(model, FreeResources(tree.topology.cpus - reserved - held), request).cpus

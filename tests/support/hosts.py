@@ -6,10 +6,10 @@ import shutil
 import uuid
 from pathlib import Path
 
-from agent.scan import Scanner
-from collectors.host import Host
-from placement.cpuset import CpuSet
-from placement.topology import regular_topology
+from numafit.collectors.host import Host
+from numafit.collectors.scan import Scanner
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.topology import regular_topology
 
 # CPUs 0-15, L3 caches of four, NUMA nodes of eight.
 SMALL = regular_topology(2, 1, 2, 4, 1)

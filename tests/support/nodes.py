@@ -1,8 +1,8 @@
 """Nodes as values, without a host tree behind them."""
 
-from placement.cpuset import CpuSet
-from placement.node import Container, Node, Pod
-from placement.score import score
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.score import score
+from numafit.observe.node import Container, Node, Pod
 from tests.support.hosts import SMALL
 
 

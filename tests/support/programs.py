@@ -18,7 +18,7 @@ import pytest
 
 PROJECT = Path(__file__).resolve().parents[2]
 FIXTURES = PROJECT / "tests" / "fixtures"
-NUMAFIT = [sys.executable, "-I", "-m", "cli"]
+NUMAFIT = [sys.executable, "-I", "-m", "numafit"]
 
 
 def tool(name):

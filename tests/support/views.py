@@ -5,19 +5,19 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
-from extender.decide import Decider
-from extender.service import ExtenderSettings
-from extender.status import cluster_report
-from extender.view import ClusterView
-from placement.cpuset import CpuSet
-from placement.kubelet.records import CpuRecord
-from placement.kubelet.settings import parse_settings
-from placement.node import Kubelet
+from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
+from numafit.extender.decide import Decider
+from numafit.extender.service import ExtenderSettings
+from numafit.extender.status import cluster_report
+from numafit.extender.view import ClusterView
+from numafit.kubelet.records import CpuRecord
+from numafit.kubelet.settings import parse_settings
+from numafit.machine.cpuset import CpuSet
+from numafit.observe.node import Kubelet
+from numafit.render.json import decode, encode
+from numafit.render.state import AgentState
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
-from views.json import decode, encode
-from views.state import NodeState
 
 
 def pod(name, cpu, memory="1Gi", status=None, owner=None, **more):
@@ -56,7 +56,7 @@ class Fed:
         entries = {uid: {"app": CpuSet.parse(cpus)} for uid, cpus in held.items()}
         rest = self.topology.cpus - CpuSet.union(entry["app"] for entry in entries.values())
         record = CpuRecord("static", CpuSet.parse(pool) if pool else rest, entries)
-        state = NodeState(
+        state = AgentState(
             topology=self.topology,
             reserved_cpus=self.settings.reserved_system_cpus,
             kubelet=Kubelet(self.settings, record),

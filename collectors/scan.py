@@ -1,0 +1,139 @@
+"""Reading a host into a `Node`: all of it, or again only the pods that have changed."""
+
+import os
+import re
+import time
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from numafit.collectors.cgroup_tree import MOUNT, PodFolders, PodTree, find_pods, hides_pods
+from numafit.collectors.devices import read_devices
+from numafit.collectors.host import Host
+from numafit.collectors.kubelet import KubeletConfig, KubeletHints, read_config, read_records
+from numafit.collectors.log_links import CONTAINER_LOGS, LogLink, read_log_links, read_pod_names
+from numafit.collectors.pods import PodReader
+from numafit.collectors.sysfs import read_governors, read_topology
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.topology import Topology
+from numafit.observe.assess import assess
+from numafit.observe.node import Device, Kubelet, Node, Pod
+
+
+@dataclass(frozen=True)
+class ScanSettings:
+    kubelet: KubeletHints = KubeletHints()
+    topology: Topology | None = None  # replaces sysfs
+    topology_warnings: tuple[str, ...] = ()
+    node_name: str | None = None
+
+
+@dataclass(frozen=True)
+class _Machine:
+    """What only a full scan reads."""
+
+    name: str | None
+    topology: Topology
+    devices: tuple[Device, ...]
+    governors: dict[str, CpuSet]
+    kubelet: KubeletConfig
+
+
+class Scanner:
+    def __init__(self, host: Host, settings: ScanSettings = ScanSettings()) -> None:
+        self.host, self._settings = host, settings
+        self._machine: _Machine | None = None
+        self._links: dict[str, LogLink] = {}
+        self._pods: dict[str, tuple[PodFolders, Pod]] = {}
+        self._entries: dict[str, dict[str, CpuSet]] = {}
+        self.tree: PodTree
+        self.kubelet: KubeletConfig
+
+    def scan(self, only: Collection[str] | None = None) -> Node:
+        """With `only`, pods that are not new, newly named or among those UIDs stay as they were."""
+        host = self.host
+        if only is None or self._machine is None:
+            host.failures.clear()
+            self._machine, self._pods = self._read_machine(), {}
+        machine, self.kubelet = self._machine, self._machine.kubelet
+        self.tree = find_pods(host)
+        links = read_log_links(host, self._links)
+        self._read_pods(machine, links or {}, only or ())
+        # After the cgroups: kubelet records a container's CPUs before it starts the container.
+        records = read_records(host, machine.kubelet.root)
+        before, self._entries = self._entries, records.cpus.entries if records.cpus else {}
+        reassigned = {uid for uid in before if before[uid] != self._entries.get(uid)}
+        if only is not None and reassigned & self._pods.keys():
+            self._read_pods(machine, links or {}, reassigned)
+        pods = tuple(pod for _, pod in self._pods.values())
+        fault = None
+        if not self.tree.has_kubepods and hides_pods(host, self.tree.mounts):
+            fault = f"this is a private cgroup namespace: mount the host's {MOUNT} to see its pods"
+        warnings = [*self._settings.topology_warnings]
+        warnings += [fault] if fault else self._warnings(pods, links is not None)
+        if self.tree.has_kubepods or records.cpus or machine.kubelet.settings or self._is_hinted:
+            warnings += [*machine.kubelet.warnings, *records.warnings]
+        node = Node(
+            name=machine.name,
+            time=host.captured_at or round(time.time(), 3),
+            topology=machine.topology,
+            warnings=tuple(warnings),
+            pods=pods,
+            pods_visible=self.tree.has_kubepods,
+            names_visible=links is not None,
+            fault=fault,
+            kubelet=Kubelet(machine.kubelet.settings, records.cpus, records.memory),
+            devices=machine.devices,
+            governors=machine.governors,
+        )
+        return assess(node)
+
+    @property
+    def _is_hinted(self) -> bool:
+        return self._settings.kubelet != KubeletHints()
+
+    def _read_machine(self) -> _Machine:
+        host, settings = self.host, self._settings
+        topology = settings.topology or read_topology(host)
+        name = settings.node_name or (host.read("/proc/sys/kernel/hostname") or "").strip() or None
+        # Through a host of its own, so that a capture never records kubelet's command line.
+        kubelet = read_config(Host(host.root or "/"), settings.kubelet)
+        governors = read_governors(host, topology.cpus)
+        return _Machine(name, topology, read_devices(host), governors, kubelet)
+
+    def _read_pods(
+        self, machine: _Machine, links: dict[str, LogLink], only: Collection[str]
+    ) -> None:
+        changed = {*only, *(link.uid for name, link in links.items() if name not in self._links)}
+        names = read_pod_names(self.host)
+        reader = PodReader(
+            self.host, self.tree, machine.topology, machine.devices, links.values(), names
+        )
+        pods = {}
+        for uid, folders in self.tree.pods.items():
+            known = self._pods.get(uid)
+            if known and known[0] == folders and uid not in changed and None not in changed:
+                pods[uid] = known
+            elif pod := reader.read(folders):
+                pods[uid] = folders, pod
+        self._pods, self._links = pods, links
+
+    def _warnings(self, pods: tuple[Pod, ...], has_links: bool) -> list[str]:
+        warnings = []
+        if not self.tree.has_kubepods:
+            warnings.append(
+                f"pods are unknown: {MOUNT} has no kubepods cgroup; on a Kubernetes node, mount"
+                f" the host's {MOUNT}"
+            )
+        if pods and not has_links:
+            warnings.append(f"containers have no names: mount the host's {CONTAINER_LOGS}")
+        containers = [container for pod in pods for container in pod.containers]
+        if containers and not any(container.pids for container in containers):
+            warnings.append("processes are unknown: process detail needs hostPID and SYS_PTRACE")
+        failures = {}
+        for path, cause in self.host.failures.items():
+            if re.match("/proc/[0-9]+/", path):
+                failures["/proc"] = f"I/O by process is unknown: {cause}; grant SYS_PTRACE"
+            else:
+                name = os.path.basename(path)
+                failures.setdefault(name, f"cannot read {path}: {cause}; grant read access to it")
+        return warnings + list(failures.values())

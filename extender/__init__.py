@@ -1,1 +1,0 @@
-"""The cluster's view, reservations, checking predictions and carrying out plans."""

@@ -1,0 +1,5 @@
+import sys
+
+from numafit.cli.main import main
+
+sys.exit(main())

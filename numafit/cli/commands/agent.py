@@ -1,0 +1,153 @@
+import asyncio
+import gc
+import logging
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, TypeVar
+
+import typer
+
+from numafit.agent.history import History
+from numafit.agent.retention import Retention
+from numafit.agent.service import SCAN_SECONDS, Agent
+from numafit.agent.usage import IDLE_BELOW_CPUS, UsageWindows
+from numafit.cli import options
+from numafit.collectors.kubelet import KubeletHints
+from numafit.collectors.scan import Scanner, ScanSettings
+from numafit.collectors.sysfs import read_topology
+from numafit.collectors.text import read_text
+from numafit.errors import InputError
+from numafit.inputs.hosts import naming, open_host
+from numafit.inputs.token import read_token
+from numafit.kube.quantity import parse_count, parse_duration
+from numafit.observe.history import Event
+from numafit.render.json import encode
+
+T = TypeVar("T")
+
+_FIRST_SCAN_SECONDS = 5
+
+
+def _flag(metavar: str, help: str, panel: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=help, rich_help_panel=panel)
+
+
+def _rule(metavar: str, help: str) -> Any:
+    return _flag(metavar, help, "Retention of ended placements (`disabled` turns a rule off)")
+
+
+def command(
+    host_root: options.HostRoot = Path("/"),
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 9820,
+    state_dir: Annotated[Path | None, _flag("DIR", "Keep the history here, not in memory.")] = None,
+    hwloc_xml: Annotated[
+        Path | None, _flag("FILE", "Take the machine from this, not sysfs.")
+    ] = None,
+    kubelet_root: options.KubeletRoot = None,
+    kubelet_config: options.KubeletConfig = None,
+    kubelet_flags: options.KubeletFlags = "",
+    node_name: Annotated[str | None, _flag("NAME", "By default, the host's name.")] = None,
+    scan_interval: Annotated[str, _flag("TIME", "Between full scans.")] = f"{SCAN_SECONDS:g}s",
+    idle_below: Annotated[float, _flag("CPUS", "A pod using less is idle.")] = IDLE_BELOW_CPUS,
+    print_events: Annotated[
+        bool, typer.Option("--print-events", help="Write events to standard output as JSON lines.")
+    ] = False,
+    push_url: Annotated[str | None, _flag("URL", "POST events here.")] = None,
+    push_token_file: Annotated[Path | None, _flag("FILE", "A bearer token for that.")] = None,
+    keep_at_least: Annotated[str, _rule("N", "Of each workload, however old.")] = "20",
+    keep_since_created: Annotated[str, _rule("TIME", "Keep those that started so lately.")] = "48h",
+    keep_since_active: Annotated[str, _rule("TIME", "Keep those that ended so lately.")] = "15h",
+    keep_at_most: Annotated[str, _rule("N", "Of each workload, however new.")] = "1000",
+    max_store_size: Annotated[str, _rule("SIZE", "Wins over the other rules.")] = "256Mi",
+    token_file: options.TokenFile = None,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+) -> None:
+    """Watch this node, and serve what is seen over HTTP and to Prometheus."""
+    # Imported here, so that `numafit --help` does not wait for FastAPI.
+    import uvloop
+
+    from numafit.api.agent import Changes, agent_app
+    from numafit.api.serve import serve
+    from numafit.cli.serving import listener, start_logging
+
+    retention = Retention(
+        at_least=_optional("--keep-at-least", parse_count, keep_at_least) or 0,
+        since_created=_optional("--keep-since-created", parse_duration, keep_since_created),
+        since_active=_optional("--keep-since-active", parse_duration, keep_since_active),
+        at_most=_optional("--keep-at-most", parse_count, keep_at_most),
+        max_bytes=options.parsed("--max-store-size", parse_count, max_store_size),
+    )
+    if (scan_seconds := options.parsed("--scan-interval", parse_duration, scan_interval)) < 0.1:
+        raise InputError("--scan-interval must be at least 100ms")
+    hints = KubeletHints(kubelet_root, kubelet_config, kubelet_flags)
+    settings = _scan_settings(hwloc_xml, hints, node_name)
+    address = listener(host, port, tls_cert, tls_key, token_file)
+    with open_host(host_root) as root:
+        if settings.topology is None:
+            with naming(host_root):
+                read_topology(root)  # to refuse a wrong root now
+        start_logging()
+        history = History(state_dir, retention)
+        if print_events:
+            history.listeners.append(_print_events)
+        push_failures = _start_pushing(history, push_url, push_token_file)
+        agent = Agent(Scanner(root, settings), history, UsageWindows(idle_below), scan_seconds)
+
+        def announce() -> None:
+            logging.info("serving on %s:%d", host, port)
+            for warning in agent.snapshot.node.warnings if agent.snapshot else ():
+                logging.warning(warning)
+
+        async def run() -> None:
+            loop, changes = asyncio.get_running_loop(), Changes()
+            app = agent_app(agent, changes, push_failures)
+            agent.on_publish = lambda: (
+                loop.is_closed() or loop.call_soon_threadsafe(changes.announce)
+            )
+            gc.freeze()  # the libraries' objects need not be walked again after every scan
+            agent.start()
+            agent.has_scanned.wait(_FIRST_SCAN_SECONDS)
+            await serve([(app, address)], changes.close, announce)
+
+        try:
+            uvloop.run(run())
+        finally:
+            history.close()
+
+
+def _optional(flag: str, parse: Callable[[str], T], text: str) -> T | None:
+    return None if text == "disabled" else options.parsed(flag, parse, text)
+
+
+def _scan_settings(xml: Path | None, hints: KubeletHints, node_name: str | None) -> ScanSettings:
+    if xml is None:
+        return ScanSettings(hints, node_name=node_name)
+    from numafit.collectors.hwloc import parse_hwloc  # lxml costs memory that most agents can save
+
+    hwloc = parse_hwloc(read_text(xml), str(xml))
+    return ScanSettings(hints, hwloc.topology, hwloc.warnings, node_name)
+
+
+def _start_pushing(
+    history: History, url: str | None, token_file: Path | None
+) -> Callable[[], int | None]:
+    """Returns a way to count its failures."""
+    if url is None:
+        return lambda: None
+    from numafit.agent.push import Pusher
+
+    def token() -> str | None:
+        return read_token(token_file) if token_file else None
+
+    token()
+    pusher = Pusher(history, url, token)
+    pusher.start()
+    return lambda: pusher.failures
+
+
+def _print_events(events: list[Event]) -> None:
+    sys.stdout.buffer.write(b"".join(encode(event) + b"\n" for event in events))
+    sys.stdout.buffer.flush()

@@ -1,0 +1,43 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from numafit.cli import options
+from numafit.collectors.capture import RecordingHost, pack
+from numafit.collectors.kubelet import KubeletHints
+from numafit.collectors.scan import Scanner, ScanSettings
+from numafit.inputs.hosts import naming, open_host
+from numafit.kube.quantity import counted, format_bytes
+from numafit.phrases import printable
+from numafit.render.terminal.output import console, print_json, warn, write_file
+
+
+def command(
+    out: Annotated[Path, typer.Argument(metavar="OUT.tar.gz", help="The archive to write.")],
+    host_root: options.HostRoot = Path("/"),
+    kubelet_root: options.KubeletRoot = None,
+    kubelet_config: options.KubeletConfig = None,
+    kubelet_flags: options.KubeletFlags = "",
+    as_json: options.AsJson = False,
+) -> None:
+    """Save what inspect reads, without command lines, environments or logs."""
+    settings = ScanSettings(KubeletHints(kubelet_root, kubelet_config, kubelet_flags))
+    with open_host(host_root) as root, naming(host_root):
+        host = RecordingHost(root)
+        scanner = Scanner(host, settings)
+        node = scanner.scan()
+        archive = pack(host, node, scanner.kubelet)
+    write_file(out, archive)
+    pods = len(node.pods) if node.pods_visible else None
+    if as_json:
+        print_json(
+            {"file": str(out), "bytes": len(archive), "pods": pods, "warnings": node.warnings}
+        )
+        return
+    content = "the machine alone" if pods is None else counted(pods, "pod")
+    # On standard error, since the archive itself may be going to standard output.
+    console(stderr=True).print(
+        printable(f"{out}: {content}, {format_bytes(len(archive))}B"), soft_wrap=True
+    )
+    warn(node.warnings)

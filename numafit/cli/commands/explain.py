@@ -1,0 +1,91 @@
+from typing import Annotated
+from urllib.parse import quote
+
+import typer
+from rich.text import Text
+
+from numafit.cli import connect, options
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.status import StatusPort
+from numafit.kube.quantity import counted
+from numafit.phrases import printable
+from numafit.render.terminal.output import print_json, say, say_table, span, verdict
+from numafit.scheduling.report import Explanation
+from numafit.scheduling.rule import Verdict
+
+_MOST_ROWS = 15
+
+
+def command(
+    pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", help="The pod.")],
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace.")
+    ] = None,
+    as_json: options.AsJson = False,
+    url: connect.Url = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    numafit_namespace: connect.OwnNamespace = None,
+    token_file: options.TokenFile = None,
+    ca_file: options.CaFile = None,
+) -> None:
+    """Say why a pod went to its node and not to the others, or why it waits."""
+    prefix, _, name = pod.removeprefix("pod/").rpartition("/")
+
+    async def ask(status: StatusPort, api: Kubernetes | None) -> Explanation:
+        where = prefix or namespace or (api.namespace if api else None) or "default"
+        return await status.get(f"/v1/explain/{quote(where, '')}/{quote(name)}", Explanation)
+
+    told = connect.Connection(url, kubeconfig, context, numafit_namespace, token_file, ca_file).run(
+        ask
+    )
+    if as_json:
+        print_json(told)
+        return
+    headline = Text.assemble(
+        (printable(told.pod), "bold"),
+        printable(f" is on {told.node}" if told.node else " has no node"),
+    )
+    if told.placement:
+        headline += Text.assemble(f", CPUs {told.placement.cpus}, ", verdict(told.placement))
+    say(headline + (f" (it requires {told.require})" if told.require else ""))
+    if told.nodes:
+        when = "When it was placed" if told.as_of == "decision" else "Now"
+        say("", f"{when}, of {counted(told.offered, 'node')} with room:")
+        chosen = told.node if told.as_of == "decision" else None
+        best = next((v for v in told.nodes if v.node == chosen), told.nodes[0])
+        rows = [_row(node, best, chosen) for node in told.nodes[:_MOST_ROWS]]
+        say_table(("NODE", "WOULD GET", "L3", "NUMA", "OUTCOME"), rows)
+    for note in told.notes:
+        say("", note)
+
+
+def _row(node: Verdict, best: Verdict, chosen: str | None) -> tuple[str | Text, ...]:
+    outcome = "chosen" if node.node == chosen else _why_not(node, best)
+    outcome += f" ({node.detail})" if node.detail else ""
+    if (placement := node.placement) is None:
+        return node.node, "", "", "", outcome
+    return node.node, str(placement.cpus), span(placement.l3), span(placement.numa), outcome
+
+
+def _why_not(node: Verdict, best: Verdict) -> str:
+    """The first step of the rule at which it falls behind."""
+    if node.refused:
+        return f"refused: {node.refused.replace('node(s)', 'a node')}"
+    if node is best:
+        return "the best"
+    if node.penalty > best.penalty:
+        return "the pod prefers other nodes"
+    if node.placement is None and best.placement:
+        return "cannot be predicted"
+    if node.placement and best.placement and node.placement.excess > best.placement.excess:
+        return "more split"
+    if best.has_headroom and not node.has_headroom:
+        return "too busy on its 20-minute means"
+    if node.cost == best.cost:
+        return "as good, but later by name"
+    if (node.cost or 0) < (best.cost or 0):
+        return "passed over: approximate, still admitting, or it had rejected this workload"
+    if (node.look_ahead or 0) > (best.look_ahead or 0):
+        return "would use up scarce aligned room"
+    return "a worse fit"

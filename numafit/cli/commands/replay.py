@@ -1,0 +1,49 @@
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from numafit.cli import options
+from numafit.collectors.text import read_text
+from numafit.errors import InputError
+from numafit.kube.quantity import counted
+from numafit.kubelet.trace import Add, Decision, Header, Remove, decide, recorded, traced_kubelet
+from numafit.render.json import decode
+from numafit.render.terminal.output import print_json, say, say_table
+
+_STEP: Any = Add | Remove
+
+
+def command(
+    trace: Annotated[Path, typer.Argument(metavar="TRACE", help="Decisions of a real kubelet.")],
+    as_json: options.AsJson = False,
+) -> None:
+    """Check the kubelet model against a recorded trace."""
+    decisions: list[Decision] = []
+    wrong: list[tuple[Decision, Decision]] = []
+    header = None
+    for number, line in enumerate(read_text(trace).split("\n"), 1):
+        try:
+            if not line.strip():
+                continue
+            if header is None:
+                header = decode(line, Header)
+                model = traced_kubelet(header)
+            elif isinstance(step := decode(line, _STEP), Add):
+                decisions.append(ours := decide(model, header, step))
+                if (theirs := recorded(step)) and theirs != ours:
+                    wrong.append((ours, theirs))
+        except InputError as error:
+            what = "not a trace's header: " if header is None else ""
+            raise InputError(f"{trace}: line {number}: {what}{error}") from error
+    if as_json:
+        print_json({"decisions": decisions, "disagreements": len(wrong)})
+        return
+    say(f"{counted(len(decisions), 'decision')}, {counted(len(wrong), 'disagreement')}")
+    if wrong:
+        say_table(("POD", "NUMAFIT", "KUBELET"), [(a.pod, _told(a), _told(b)) for a, b in wrong])
+
+
+def _told(decision: Decision) -> str:
+    held = (f"{name} {cpus or 'shared'}" for name, cpus in (decision.cpusets or {}).items())
+    return decision.rejected or "; ".join(held)

@@ -1,0 +1,72 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from numafit.cli import options
+from numafit.errors import InputError
+from numafit.inputs.scenario import load_scenario
+from numafit.inputs.sources import load_credentials
+from numafit.kube.quantity import counted
+from numafit.phrases import printable
+from numafit.render.plot import plot_svg
+from numafit.render.terminal.output import (
+    UNKNOWN,
+    percent,
+    print_json,
+    say,
+    say_table,
+    warn,
+    write_file,
+)
+from numafit.render.terminal.progress import progress
+from numafit.simulation.policies import OURS, POLICIES
+from numafit.simulation.results import Summary
+from numafit.simulation.run import simulate
+
+_POLICY_HELP = f"{', '.join(POLICIES)}; repeatable. By default all, or with --json or --log ours."
+
+
+def command(
+    scenario: Annotated[Path, typer.Argument(metavar="SCENARIO", help="JSON or YAML.")],
+    policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_POLICY_HELP)] = None,
+    strategy: options.StrategyFlag = "pack",
+    as_json: options.AsJson = False,
+    log: Annotated[bool, typer.Option("--log", help="Print what happens, line by line.")] = False,
+    svg: options.Svg = None,
+    token_file: options.TokenFile = None,
+    ca_file: options.CaFile = None,
+) -> None:
+    """Play a scenario under our rule and under simpler ones."""
+    names = list(dict.fromkeys(policy or ([OURS] if as_json or log else POLICIES)))
+    if unknown := [name for name in names if name not in POLICIES]:
+        raise InputError(f"--policy: {unknown[0]!r} is not one of {', '.join(POLICIES)}")
+    loaded, doubts = load_scenario(scenario, load_credentials(token_file, ca_file))
+    outcomes = []
+    for name in names:
+        with progress(name) as advance:
+            outcomes.append(simulate(loaded, name, strategy, advance))
+    if svg:
+        write_file(svg, plot_svg(scenario.stem, outcomes).encode())
+    first, summaries = outcomes[0], [outcome.summary for outcome in outcomes]
+    if as_json:
+        own = {"placements": first.placements, "summary": first.summary}
+        print_json(own | {"comparison": summaries, "warnings": doubts})
+        return
+    if log:
+        typer.echo("\n".join(map(printable, first.log)))
+    else:
+        say(
+            f"Simulated: {counted(first.summary.pods, 'pod')} on "
+            + counted(len(loaded.nodes), "node")
+        )
+        say_table(
+            ("POLICY", ">SPLIT", ">REJECTED", ">UNPLACED", ">NODES IN USE"), map(_row, summaries)
+        )
+    warn(doubts)
+
+
+def _row(summary: Summary) -> tuple[str, ...]:
+    nodes = UNKNOWN if summary.mean_nodes_in_use is None else f"{summary.mean_nodes_in_use:.1f}"
+    counts = str(summary.rejected), str(summary.unplaced)
+    return summary.policy, percent(summary.split_ratio, 2), *counts, nodes

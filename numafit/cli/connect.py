@@ -1,0 +1,55 @@
+"""How commands reach a cluster, and the flags for that."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, TypeVar
+
+import typer
+
+from numafit.clients.endpoint import is_url
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.status import StatusPort
+from numafit.errors import InputError
+from numafit.inputs.sources import load_credentials
+
+T = TypeVar("T")
+
+Url = Annotated[
+    str | None,
+    typer.Option(metavar="URL", help="The status port; by default, through the API server."),
+]
+OwnNamespace = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Where numafit is installed, if that is unclear.")
+]
+
+
+@dataclass(frozen=True)
+class Connection:
+    url: str | None
+    kubeconfig: Path | None
+    context: str | None
+    namespace: str | None
+    token_file: Path | None
+    ca_file: Path | None
+
+    def run(
+        self, work: Callable[[StatusPort, Kubernetes | None], Awaitable[T]], needs_api: bool = False
+    ) -> T:
+        """With --url, the API server is left out unless it is needed, named or our own."""
+        if self.url and not is_url(self.url):
+            raise InputError(f"--url: {self.url!r} is not an http or https URL")
+        credentials = load_credentials(self.token_file, self.ca_file)
+
+        async def connected() -> T:
+            async with AsyncExitStack() as stack:
+                in_a_pod = "KUBERNETES_SERVICE_HOST" in os.environ
+                if self.url and not (needs_api or self.kubeconfig or self.context or in_a_pod):
+                    return await work(StatusPort(self.url, credentials), None)
+                api = await stack.enter_async_context(Kubernetes(self.kubeconfig, self.context))
+                return await work(StatusPort(self.url or api, credentials, self.namespace), api)
+
+        return asyncio.run(connected())

@@ -1,0 +1,52 @@
+"""Flags and arguments that several commands share."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import typer
+
+from numafit.errors import located
+
+T = TypeVar("T")
+
+SOURCE_HELP = "A host root, a capture of one, an hwloc XML file, or an agent's URL."
+
+
+def _path(help: str, metavar: str = "FILE") -> Any:
+    return typer.Option(help=help, metavar=metavar, show_default=False)
+
+
+Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Svg = Annotated[Path | None, _path("Also write the picture to this file.")]
+
+HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the host's / is, or a capture.")]
+KubeletRoot = Annotated[Path | None, _path("Kubelet's --root-dir, if it is unusual.", "DIR")]
+KubeletConfig = Annotated[Path | None, _path("Kubelet's configuration, if it is unusual.")]
+KubeletFlags = Annotated[
+    str, typer.Option(metavar="FLAGS", help="Flags of kubelet's that no file shows.")
+]
+
+Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
+Port = Annotated[
+    int, typer.Option(min=1, max=65_535, metavar="PORT", help="The port to listen on.")
+]
+TokenFile = Annotated[Path | None, _path("A file holding the token of agents and status port.")]
+CaFile = Annotated[Path | None, _path("The CA that signed their TLS certificate.")]
+TlsCert = Annotated[Path | None, _path("Serve TLS with this certificate.")]
+TlsKey = Annotated[Path | None, _path("The key of that certificate.")]
+
+StrategyFlag = Annotated[
+    Literal["pack", "spread"], typer.Option(help="Prefer the tightest fit, or the loosest.")
+]
+
+Kubeconfig = Annotated[Path | None, _path("The cluster; by default, as kubectl finds it.")]
+Context = Annotated[str | None, _path("The kubeconfig's context.", "NAME")]
+Apply = Annotated[bool, typer.Option("--apply", help="Do it. Without this, nothing changes.")]
+
+
+def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:
+    """Parse a flag's value, naming the flag if that fails."""
+    with located(flag):
+        return parse(text)

@@ -1,0 +1,22 @@
+"""What the two commands that serve have in common."""
+
+import logging
+from functools import partial
+from pathlib import Path
+
+from numafit.api.serve import Listener
+from numafit.inputs.token import read_token
+
+
+def start_logging() -> None:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
+
+
+def listener(
+    host: str, port: int, tls_cert: Path | None, tls_key: Path | None, token_file: Path | None
+) -> Listener:
+    if token_file is None:
+        return Listener(host, port, tls_cert, tls_key)
+    read_token(token_file)  # to refuse a bad one now
+    return Listener(host, port, tls_cert, tls_key, partial(read_token, token_file))

@@ -1,0 +1,359 @@
+"""Pods and Nodes as the API server sends them, cut down to what we keep.
+
+Replicas repeat most of their spec, so its parts are read once and then shared.
+"""
+
+import re
+import sys
+from datetime import datetime
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
+
+from msgspec import Raw, Struct, field
+
+from numafit.errors import InputError
+from numafit.kube import objects, selectors
+from numafit.kube.objects import ClusterNode, ClusterPod, Controller
+from numafit.kube.podspec import parse_pod_spec
+from numafit.kube.quantity import parse_count, parse_duration, parse_millis
+from numafit.kube.request import PodRequest
+from numafit.kubelet.options import parse_version
+from numafit.render.json import decode, encode
+
+Required = TypeVar("Required")
+Preferred = TypeVar("Preferred")
+
+_NULL = Raw(b"null")
+_MARKS = {
+    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    "karpenter.sh/do-not-disrupt": "true",
+    "karpenter.sh/do-not-evict": "true",
+}
+_NODE_MARKS = (
+    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    "karpenter.sh/do-not-disrupt",
+)
+
+
+class Camel(Struct, rename="camel", gc=False):
+    pass
+
+
+class OwnerReference(Camel):
+    kind: str
+    name: str
+    api_version: str = "v1"
+    uid: str = ""
+    controller: bool = False
+
+
+class Metadata(Camel):
+    name: str = ""
+    namespace: str = "default"
+    uid: str = ""
+    resource_version: str = ""
+    creation_timestamp: datetime | None = None
+    deletion_timestamp: datetime | None = None
+    labels: dict[str, str] = {}
+    annotations: dict[str, str] = {}
+    owner_references: list[OwnerReference] = []
+
+    @property
+    def controller(self) -> Controller | None:
+        for owner in self.owner_references:
+            if owner.controller:
+                group = owner.api_version.rpartition("/")[0]
+                kind = owner.kind if group in ("", "apps", "batch") else f"{owner.kind}.{group}"
+                return Controller(sys.intern(kind), sys.intern(owner.name), sys.intern(owner.uid))
+        return None
+
+    @property
+    def is_kept(self) -> bool:
+        return (self.annotations | self.labels).get(objects.KEEP, "false").lower() != "false"
+
+
+class _Port(Camel):
+    name: str = ""
+    container_port: int = 0
+    host_port: int = 0
+
+
+class _Container(Camel):
+    name: str = ""
+    resources: Raw = _NULL
+    restart_policy: str | None = None
+    ports: list[_Port] = []
+
+
+class _Claim(Camel):
+    claim_name: str
+
+
+class _Volume(Camel):
+    empty_dir: dict[str, Any] | None = None
+    host_path: dict[str, Any] | None = None
+    ephemeral: dict[str, Any] | None = None
+    persistent_volume_claim: _Claim | None = None
+
+
+class _PodSpec(Camel):
+    containers: list[_Container]
+    init_containers: list[_Container] = []
+    node_name: str | None = None
+    scheduler_name: str = "default-scheduler"
+    volumes: list[_Volume] = []
+    resource_claims: list[Raw] = []
+    resources: Raw = _NULL
+    overhead: Raw = _NULL
+    node_selector: Raw = _NULL
+    affinity: Raw = _NULL
+    tolerations: Raw = _NULL
+    topology_spread_constraints: Raw = _NULL
+
+
+class _Condition(Camel):
+    type: str
+    status: str
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class _Terminated(Camel):
+    finished_at: datetime | None = None
+
+
+class _State(Camel):
+    terminated: _Terminated | None = None
+
+
+class _ContainerStatus(Camel):
+    state: _State = field(default_factory=_State)
+
+
+class _PodStatus(Camel):
+    phase: str = "Pending"
+    reason: str | None = None
+    nominated_node_name: str | None = None
+    pod_ip: str | None = field(default=None, name="podIP")
+    start_time: datetime | None = None
+    conditions: list[_Condition] = []
+    container_statuses: list[_ContainerStatus] = []
+
+
+class ApiPod(Camel):
+    metadata: Metadata
+    spec: _PodSpec
+    status: _PodStatus = field(default_factory=_PodStatus)
+
+
+class _NodeSpec(Camel):
+    unschedulable: bool = False
+    taints: tuple[selectors.Taint, ...] = ()
+
+
+class _NodeInfo(Camel):
+    kubelet_version: str = ""
+
+
+class _NodeStatus(Camel):
+    allocatable: dict[str, str] = {}
+    conditions: list[_Condition] = []
+    node_info: _NodeInfo = field(default_factory=_NodeInfo)
+
+
+class ApiNode(Camel):
+    metadata: Metadata
+    spec: _NodeSpec = field(default_factory=_NodeSpec)
+    status: _NodeStatus = field(default_factory=_NodeStatus)
+
+
+class _Terms(Struct, Generic[Required, Preferred]):
+    required: Required | None = field(
+        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
+    )
+    preferred: tuple[Preferred, ...] = field(
+        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
+    )
+
+
+_PodTerms = _Terms[tuple[selectors.PodTerm, ...], selectors.WeightedPodTerm]
+
+
+class _Affinity(Camel):
+    node_affinity: _Terms[selectors.NodeSelector, selectors.WeightedNodeTerm] = field(
+        default_factory=_Terms
+    )
+    pod_affinity: _PodTerms = field(default_factory=_Terms)
+    pod_anti_affinity: _PodTerms = field(default_factory=_Terms)
+
+
+class _Wishes(Struct):
+    selector: dict[str, str] | None
+    affinity: _Affinity | None
+    tolerations: tuple[selectors.Toleration, ...] | None
+    spread: tuple[selectors.Spread, ...] | None
+
+
+def cluster_pod(pod: ApiPod) -> ClusterPod:
+    meta, spec, status = pod.metadata, pod.spec, pod.status
+    notes, controller = meta.annotations, meta.controller
+    wishes = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
+    constraints = _constraints(
+        b'{"selector":%s,"affinity":%s,"tolerations":%s,"spread":%s}' % wishes
+    )
+    asked = {"containers": spec.containers, "initContainers": spec.init_containers}
+    request = _request(encode(asked | {"resources": spec.resources, "overhead": spec.overhead}))
+    require, wait = notes.get(objects.REQUIRE, "").strip().lower() or None, notes.get(objects.WAIT)
+    problem = None
+    if require not in (None, "numa", "l3"):
+        problem = f"node(s) unjudged: the annotation {objects.REQUIRE} must be numa or l3"
+    elif require and wait is not None and _duration(wait) is None:
+        problem = f"node(s) unjudged: the annotation {objects.WAIT} must be a duration such as 10m"
+    refusals = (
+        c.message for c in status.conditions if (c.type, c.status) == ("PodScheduled", "False")
+    )
+    return ClusterPod(
+        uid=notes.get("kubernetes.io/config.mirror", meta.uid)
+        if _is_mirror(controller, notes)
+        else meta.uid,
+        namespace=sys.intern(meta.namespace),
+        name=meta.name,
+        request=request,
+        workload=sys.intern(meta.labels.get(objects.WORKLOAD) or _workload(meta, controller)),
+        phase=sys.intern(status.phase),
+        node=sys.intern(spec.node_name) if spec.node_name else None,
+        nominated_node=status.nominated_node_name or None,
+        scheduler=sys.intern(spec.scheduler_name),
+        controller=controller,
+        labels=_interned(meta.labels),
+        constraints=constraints,
+        claims=tuple(
+            v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim
+        ),
+        created=seconds(meta.creation_timestamp) or 0.0,
+        started=seconds(status.start_time),
+        finished=_finished(status),
+        terminating=meta.deletion_timestamp is not None,
+        status_reason=status.reason,
+        unscheduled=next(refusals, None),
+        require=None if problem else require,
+        wait_seconds=_duration(wait),
+        bad_annotation=problem,
+        ttl_seconds=_duration(notes.get(objects.TTL)),
+        moved_at=_instant(notes.get(objects.MOVED_AT)),
+        keep=meta.is_kept,
+        stays=_why_it_stays(pod, request, constraints),
+    )
+
+
+def cluster_node(node: ApiNode) -> ClusterNode:
+    meta, amounts = node.metadata, node.status.allocatable
+    ready = next((c for c in node.status.conditions if c.type == "Ready"), None)
+    try:
+        version = parse_version(node.status.node_info.kubelet_version)
+    except InputError:
+        version = None
+    is_marked = any(meta.annotations.get(mark) == "true" for mark in _NODE_MARKS)
+    return ClusterNode(
+        name=sys.intern(meta.name),
+        millicpus=parse_millis(amounts.get("cpu", 0)),
+        memory_bytes=parse_count(amounts.get("memory", 0)),
+        max_pods=parse_count(amounts.get("pods", 0)),
+        labels=_interned(meta.labels),
+        taints=node.spec.taints,
+        ready=ready is None or ready.status == "True",
+        ready_since=seconds(
+            (ready.last_transition_time if ready else None) or meta.creation_timestamp
+        )
+        or 0.0,
+        cordoned=node.spec.unschedulable,
+        keep=meta.is_kept or is_marked or "node-role.kubernetes.io/control-plane" in meta.labels,
+        kubelet_version=version,
+    )
+
+
+def seconds(moment: datetime | None) -> float | None:
+    return moment.timestamp() if moment else None
+
+
+def _is_mirror(controller: Controller | None, notes: dict[str, str]) -> bool:
+    # Admission lets only a kubelet make a pod with this annotation, and templates cannot copy it.
+    return "kubernetes.io/config.mirror" in notes and (not controller or controller.kind == "Node")
+
+
+def _interned(labels: dict[str, str]) -> dict[str, str]:
+    return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
+
+
+@lru_cache(maxsize=2048)
+def _request(spec: bytes) -> PodRequest:
+    return parse_pod_spec(decode(spec, dict[str, Any]))
+
+
+@lru_cache(maxsize=2048)
+def _constraints(text: bytes) -> selectors.Constraints:
+    wishes = decode(text, _Wishes)
+    affinity = wishes.affinity or _Affinity()
+    return selectors.Constraints(
+        node_selector=wishes.selector or {},
+        required_nodes=affinity.node_affinity.required,
+        preferred_nodes=affinity.node_affinity.preferred,
+        tolerations=wishes.tolerations or (),
+        required_apart=affinity.pod_anti_affinity.required or (),
+        required_near=affinity.pod_affinity.required or (),
+        preferred_apart=affinity.pod_anti_affinity.preferred,
+        preferred_near=affinity.pod_affinity.preferred,
+        spread=wishes.spread or (),
+    )
+
+
+def _workload(meta: Metadata, controller: Controller | None) -> str:
+    """A Deployment and a CronJob name what they make after themselves, so need not be read."""
+    if controller is None:
+        return meta.name
+    if controller.kind == "Node":
+        return meta.name.removesuffix(f"-{controller.name}")
+    if controller.kind == "Job":
+        return re.sub(r"-[0-9]{8}$", "", controller.name)
+    return controller.name.removesuffix(f"-{meta.labels.get('pod-template-hash')}")
+
+
+def _finished(status: _PodStatus) -> float | None:
+    if status.phase not in ("Succeeded", "Failed"):
+        return None
+    ends = [c.state.terminated.finished_at for c in status.container_statuses if c.state.terminated]
+    moments = [*ends, *(c.last_transition_time for c in status.conditions if not any(ends))]
+    return seconds(max(filter(None, moments), default=status.start_time if status.reason else None))
+
+
+def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints) -> str | None:
+    spec, notes = pod.spec, pod.metadata.annotations
+    if mark := next((key for key, value in _MARKS.items() if notes.get(key) == value), None):
+        return f"it is marked {mark}"
+    for volume in spec.volumes:
+        on_disk = volume.empty_dir is not None and volume.empty_dir.get("medium") != "Memory"
+        if on_disk or volume.host_path is not None or volume.ephemeral is not None:
+            return "it has local storage"
+    if any(port.host_port for c in (*spec.containers, *spec.init_containers) for port in c.ports):
+        return "it has a host port"
+    if wants.required_apart or wants.required_near:
+        return "it has required pod affinity"
+    if any(spread.when_unsatisfiable == "DoNotSchedule" for spread in wants.spread):
+        return "it has a hard spread constraint"
+    if request.devices or spec.resource_claims or any(c.hugepages for c in request.containers):
+        return "it needs devices or hugepages, which plans do not count"
+    return None
+
+
+def _duration(text: str | None) -> float | None:
+    try:
+        return None if text is None else parse_duration(text)
+    except InputError:
+        return None
+
+
+def _instant(text: str | None) -> float | None:
+    try:
+        return None if text is None else datetime.fromisoformat(text).timestamp()
+    except (ValueError, OverflowError):
+        return None

@@ -1,0 +1,74 @@
+"""Reaching the extender's status port: by its URL, or through the API server's proxy."""
+
+import asyncio
+from typing import TypeVar
+
+from msgspec import Struct
+
+from numafit.clients.endpoint import Credentials, fetch, refusal, route_url
+from numafit.clients.kubernetes import ApiError, Kubernetes
+from numafit.clients.objects import Metadata
+from numafit.errors import InputError
+from numafit.render.json import decode
+
+T = TypeVar("T")
+
+SERVICE_LABELS = "app.kubernetes.io/name=numafit,app.kubernetes.io/component=scheduler"
+
+
+class _Port(Struct):
+    name: str = ""
+
+
+class _ServiceSpec(Struct):
+    ports: list[_Port]
+
+
+class _Service(Struct):
+    metadata: Metadata
+    spec: _ServiceSpec
+
+
+class StatusPort:
+    def __init__(
+        self, where: str | Kubernetes, credentials: Credentials, namespace: str | None = None
+    ) -> None:
+        self._where, self._credentials, self._namespace = where, credentials, namespace
+        self._proxy: str | None = None
+
+    async def get(self, route: str, kind: type[T]) -> T:
+        if isinstance(self._where, str):
+            body = await asyncio.to_thread(fetch, route_url(self._where, route), self._credentials)
+        else:
+            self._proxy = self._proxy or await self._find(self._where)
+            try:
+                body = await self._where.request(
+                    "GET", self._proxy + route, headers=self._credentials.headers
+                )
+            except ApiError as error:
+                is_ours = error.status and error.body.startswith(b'{"error"')
+                raise InputError(
+                    f"the status port: {refusal(error.status or 0, error.body)}"
+                    if is_ours
+                    else str(error)
+                ) from error
+        try:
+            return decode(body, kind)
+        except InputError as error:
+            raise InputError(f"{route}: not the reply of a numafit extender: {error}") from error
+
+    async def _find(self, api: Kubernetes) -> str:
+        scope = f"/namespaces/{self._namespace}" if self._namespace else ""
+        services = await api.list(
+            f"/api/v1{scope}/services", _Service, labelSelector=SERVICE_LABELS
+        )
+        if not services:
+            raise InputError(
+                "the cluster has no numafit scheduler: set scheduler.enabled, or give --url"
+            )
+        if len(services) > 1:
+            places = ", ".join(service.metadata.namespace for service in services)
+            raise InputError(f"numafit is installed in {places}: choose with --numafit-namespace")
+        meta, port = services[0].metadata, services[0].spec.ports[0].name
+        # The chart names the port after its scheme.
+        return f"/api/v1/namespaces/{meta.namespace}/services/{port}:{meta.name}:{port}/proxy"

@@ -1,0 +1,1 @@
+"""A mirror of the cluster's nodes, pods and agents, and the status built from it."""

@@ -1,0 +1,1 @@
+"""The scheduler extender: its verbs, reservations and binding."""

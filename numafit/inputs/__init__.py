@@ -1,0 +1,1 @@
+"""Files that people bring: hosts, manifests, CPU lists, run times and scenarios."""

@@ -1,0 +1,163 @@
+"""Placements from whatever a researcher has."""
+
+import re
+from collections import Counter
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.clients.endpoint import Credentials, is_url, pages, route_url
+from numafit.collectors.hwloc import parse_hwloc
+from numafit.collectors.sysfs import CPUS
+from numafit.collectors.text import read_head, read_stdin, read_text
+from numafit.errors import InputError, located
+from numafit.inputs.hosts import holds_archive
+from numafit.inputs.pasted import parse_pasted
+from numafit.inputs.saved_json import holds_json, json_objects
+from numafit.inputs.sources import load_node
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.score import Score, score
+from numafit.machine.topology import Topology
+from numafit.observe.history import Placement
+from numafit.observe.node import Node
+from numafit.observe.variability import Sample
+from numafit.observe.workload import workload_of
+from numafit.render.history import Placements
+from numafit.render.json import convert, encode
+from numafit.render.node import parse_node
+
+_RUN_FOLDER = re.compile(r"(run|repeat)[-_ ]?[0-9]+", re.IGNORECASE)
+_SELF_OUTPUT = re.compile(r'"aligned"[\s\S]*"mems"')
+
+
+class _SelfLabels(Struct):
+    pod: str | None = None
+    node: str | None = None
+    workload: str | None = None
+    run: str | None = None
+    seconds: float | None = None
+    exit_status: int | None = None
+
+
+class Samples:
+    """A placement that several inputs tell of counts once."""
+
+    def __init__(self, machine: Topology | None, credentials: Credentials) -> None:
+        self._machine, self._credentials = machine, credentials
+        self._found: dict[Hashable, Sample] = {}
+        self._ended: set[Hashable] = set()
+        self._headings: Counter[str] = Counter()
+        self._told = 0
+        self.simultaneous: list[Sample] = []  # those known to have run side by side
+        self.warnings: list[str] = []
+
+    def all(self) -> list[Sample]:
+        return list(self._found.values())
+
+    def read(self, source: str) -> None:
+        before, path = self._told, Path(source)
+        if is_url(source):
+            for page in pages(route_url(source, "/v1/placements"), Placements, self._credentials):
+                self.warnings += [f"{source}: {warning}" for warning in page.warnings]
+                for placement in page.placements:
+                    self._add_placement(placement)
+        elif source == "-":
+            self.read_text(read_stdin(), "stdin")
+        elif holds_archive(path) or (path / CPUS.lstrip("/")).is_dir():
+            self._add_node(load_node(source))
+        elif path.is_dir():
+            for file in _worth_reading(path):
+                runs = [part for part in file.parts[:-1] if _RUN_FOLDER.fullmatch(part)]
+                self.read_text(read_text(file), str(file), runs[-1] if runs else None)
+        else:
+            self.read_text(read_text(path), source)
+        if self._told == before:
+            self.warnings.append(f"{source}: holds no placements")
+
+    def read_text(self, text: str, origin: str, run: str | None = None) -> None:
+        if text.lstrip().startswith("<"):
+            hwloc = parse_hwloc(text, origin)
+            cpus = hwloc.topology.allowed_cpus
+            result = _scored(self._machine or hwloc.topology, cpus, origin)
+            self._add(Sample(score=result, pod=hwloc.host_name, node=hwloc.machine_id, run=run))
+            if hwloc.warnings and self._machine is None:
+                self.warnings.append(
+                    "restricted XML leaves the rest of its machine unseen, so the minimum rests"
+                    " on the domains it shows; --machine gives the whole"
+                )
+        elif holds_json(text):
+            for line, document in json_objects(text, origin):
+                with located(f"{origin}: line {line}"):
+                    self._add_document(document, run)
+        else:
+            for entry in parse_pasted(text, origin, self._headings):
+                place = f"{origin}: line {entry.line}"
+                if self._machine is None:
+                    raise InputError(f"{place}: bare CPU lists need --machine")
+                result = _scored(self._machine, entry.cpus, place)
+                self._add(Sample(score=result, pod=entry.pod, run=entry.run))
+
+    def _add_document(self, document: dict[str, Any], run: str | None) -> None:
+        if "topology" in document:
+            self._add_node(parse_node(encode(document)))
+        elif "pod_uid" in document:
+            if told := document.get("placement") if "type" in document else document:
+                self._add_placement(convert(told, Placement))
+        elif "cpus" in document and "aligned" in document:
+            labels = convert(document, _SelfLabels)
+            sample = Sample(
+                score=convert(document, Score),
+                workload=labels.workload or "",
+                pod=labels.pod,
+                node=labels.node,
+                run=labels.run or run,
+                seconds=None if labels.exit_status else labels.seconds,
+            )
+            self._add(sample)
+
+    def _add_node(self, node: Node) -> None:
+        for pod, container in ((p, c) for p in node.pods for c in p.containers):
+            if container.placement:
+                sample = Sample(
+                    score=container.placement,
+                    namespace=pod.namespace or "",
+                    workload=workload_of(pod.name, node.name) if pod.name else "",
+                    container=container.name or "",
+                    pod=pod.name or pod.uid,
+                    node=node.name,
+                )
+                key = pod.uid, container.name or container.id, container.placement.cpus
+                self._found.setdefault(key, sample)
+                self._told += 1
+
+    def _add_placement(self, placement: Placement) -> None:
+        self._told += 1
+        if placement.key not in self._ended:
+            self._found[placement.key] = placement.sample()
+        if placement.ended is not None:
+            self._ended.add(placement.key)
+
+    def _add(self, sample: Sample) -> None:
+        if sample.run and sample.run.isdecimal():
+            sample = replace(sample, run=f"run {sample.run}")
+        self._told += 1
+        self._found[self._told] = sample
+        self.simultaneous.append(sample)
+
+
+def _scored(machine: Topology, cpus: CpuSet, place: str) -> Score:
+    with located(place):
+        return score(machine, cpus)
+
+
+def _worth_reading(folder: Path) -> Iterator[Path]:
+    """hwloc XML and the output of `self`, told by their content."""
+    for path in sorted(folder.rglob("*")):
+        if path.is_file() and not path.name.startswith("."):
+            head = read_head(path)
+            is_self = _SELF_OUTPUT.search(head) and '"topology"' not in head
+            if is_self or (head.lstrip().startswith("<") and "<topology" in head):
+                yield path

@@ -1,0 +1,37 @@
+"""JSON documents one after another, as `kubectl logs` and `curl >>` leave them."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from numafit.errors import InputError
+
+# With `kubectl logs --prefix --timestamps`, each line starts with its pod and its time.
+_LOG_PREFIX = re.compile(r"^(\[pod/[^\]\n]*\] )?([0-9]{4}-[0-9T:.+-]+Z? )?", re.MULTILINE)
+_START = re.compile(r'[ \t]*(\{\s*"|\[\s*\{)')
+_LISTS = ("events", "placements")
+
+
+def holds_json(text: str) -> bool:
+    return bool(re.search(f"^{_START.pattern}", _LOG_PREFIX.sub("", text), re.MULTILINE))
+
+
+def json_objects(text: str, origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with its line, pages and arrays opened. Other programs' lines are passed over."""
+    text, decoder = _LOG_PREFIX.sub("", text), json.JSONDecoder(parse_constant=str)
+    position, line = 0, 1
+    while position < len(text):
+        end = text.find("\n", position) + 1 or len(text)
+        if start := _START.match(text, position):
+            try:
+                document, end = decoder.raw_decode(text, start.start(1))
+            except (ValueError, RecursionError) as error:
+                cause = getattr(error, "msg", "it nests too deeply")
+                raise InputError(f"{origin}: line {line}: cut or damaged JSON: {cause}") from error
+            if isinstance(document, dict):
+                document = next((document[key] for key in _LISTS if key in document), [document])
+            items = document if isinstance(document, list) else ()
+            yield from ((line, item) for item in items if isinstance(item, dict))
+        line += text.count("\n", position, end)
+        position = end

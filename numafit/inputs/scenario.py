@@ -1,0 +1,233 @@
+"""Reading a scenario. docs/simulation.md has the format."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta, Struct
+from msgspec.structs import astuple, replace
+
+from numafit.clients.endpoint import Credentials, is_url
+from numafit.collectors.documents import parse_documents
+from numafit.collectors.text import read_text
+from numafit.errors import InputError, located
+from numafit.inputs.sources import load_node
+from numafit.kube.quantity import parse_count, parse_millis
+from numafit.kube.request import simple_pod
+from numafit.kubelet import options
+from numafit.kubelet.flags import CONFIG_KEYS
+from numafit.kubelet.model import kubelet_model
+from numafit.kubelet.reserved import allocatable_millicpus, reserved_cpus
+from numafit.kubelet.settings import parse_settings
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.topology import regular_topology
+from numafit.render.json import convert
+from numafit.simulation import scenario
+
+MAX_NODES, MAX_MACHINE_CPUS = 20_000, 8192
+
+_Count = Annotated[int, Meta(ge=1, le=MAX_MACHINE_CPUS)]
+_Seconds = Annotated[float, Meta(ge=0, le=1e12)]
+_Name = Annotated[str, Meta(min_length=1, max_length=253)]
+_Quantity = str | int | float
+_Level = Literal["low", "mid", "high"]
+
+
+class _Strict(Struct, forbid_unknown_fields=True):
+    pass
+
+
+class _Shape(_Strict):
+    packages: _Count
+    numa_per_package: _Count
+    l3_per_numa: _Count
+    cores_per_l3: _Count
+    threads: _Count
+
+
+class _Group(_Strict):
+    name: _Name
+    machine: _Shape | str
+    memory: _Quantity
+    count: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 1
+    kubelet: dict[str, Any] | None = None
+    version: str | None = None
+
+
+class _File(_Strict):
+    nodes: list[_Group]
+    commands: list[dict[str, Any]]
+    format: Literal[1] = 1
+
+
+class _Add(_Strict):
+    at: _Seconds
+    add: _Name
+    cpu: _Quantity
+    memory: _Quantity = 0
+    runs_for: _Seconds | None = None
+    cpu_limit: _Quantity | None = None
+    load: _Level = "high"
+    require: Literal["numa", "l3"] | None = None
+
+
+class _Remove(_Strict):
+    at: _Seconds
+    remove: _Name
+
+
+class _SetLoad(_Strict):
+    at: _Seconds
+    load: _Name
+    level: _Level
+
+
+class _Fail(_Strict):
+    at: _Seconds
+    fail: _Name
+
+
+class _Drain(_Strict):
+    at: _Seconds
+    drain: _Name
+
+
+class _AddNode(_Strict):
+    at: _Seconds
+    add_node: _Name
+    like: _Name | None = None
+
+
+_VERBS: dict[str, Any] = {
+    "add": _Add,
+    "remove": _Remove,
+    "load": _SetLoad,
+    "fail": _Fail,
+    "drain": _Drain,
+    "add_node": _AddNode,
+}
+
+
+def load_scenario(
+    path: Path, credentials: Credentials = Credentials()
+) -> tuple[scenario.Scenario, list[str]]:
+    """The scenario, and why its predictions are approximate if they are."""
+    documents = parse_documents(read_text(path), str(path))
+    with located(str(path)):
+        if len(documents) != 1:
+            raise InputError(f"holds {len(documents)} documents, where a scenario is one")
+        return parse_scenario(documents[0], path.parent, credentials)
+
+
+def parse_scenario(
+    document: object, folder: Path = Path(), credentials: Credentials = Credentials()
+) -> tuple[scenario.Scenario, list[str]]:
+    file = convert(document, _File)
+    groups: dict[str, scenario.NodeSpec] = {}
+    nodes: list[scenario.NodeSpec] = []
+    for index, group in enumerate(file.nodes):
+        with located(f"nodes[{index}]"):
+            if group.name in groups:
+                raise InputError(f"the name {group.name!r} is used twice")
+            if len(nodes) + group.count > MAX_NODES:
+                raise InputError(f"there are more than the limit of {MAX_NODES:,} nodes")
+            spec = groups[group.name] = _node_spec(group, folder, credentials)
+        nodes += (replace(spec, name=f"{group.name}-{n}") for n in range(group.count))
+    if not groups:
+        raise InputError("nodes is empty")
+    doubts = [f"{n}: approximate: {d}" for n, s in groups.items() for d in s.model.standing_doubts]
+    return scenario.Scenario(tuple(nodes), tuple(_commands(file.commands, groups, nodes))), doubts
+
+
+def _node_spec(group: _Group, folder: Path, credentials: Credentials) -> scenario.NodeSpec:
+    settings = None
+    if isinstance(group.machine, str):
+        source = group.machine if is_url(group.machine) else str(folder / group.machine)
+        node = load_node(source, credentials)
+        topology, settings = node.topology, node.kubelet.settings
+    elif math.prod(astuple(group.machine)) > MAX_MACHINE_CPUS:
+        raise InputError(f"the machine has more than the limit of {MAX_MACHINE_CPUS:,} CPUs")
+    else:
+        topology = regular_topology(*astuple(group.machine))
+    if group.kubelet is not None or settings is None:
+        if unknown := (group.kubelet or {}).keys() - {*CONFIG_KEYS, "reservedMemory"}:
+            raise InputError(
+                f"kubelet: unknown key {min(unknown)!r}; it takes {', '.join(CONFIG_KEYS)}"
+            )
+        settings = parse_settings(group.kubelet or {})
+    version = options.parse_version(group.version) if group.version else None
+    reserved = reserved_cpus(topology, settings)
+    if reserved is None and settings.cpu_manager_policy == "static":
+        raise InputError("the static policy needs reservedSystemCPUs, or a cpu in kubeReserved")
+    if refusal := options.why_refused(topology, options.with_gates(settings, version), version):
+        raise InputError(f"kubelet would not start: {refusal}")
+    model = kubelet_model(topology, settings, reserved or CpuSet(), version)
+    allocatable = allocatable_millicpus(topology, settings)
+    return scenario.NodeSpec(group.name, model, allocatable, parse_count(group.memory))
+
+
+def _commands(
+    listed: list[dict[str, Any]],
+    groups: dict[str, scenario.NodeSpec],
+    nodes: list[scenario.NodeSpec],
+) -> Iterator[scenario.Command]:
+    parsed = []
+    for index, item in enumerate(listed):
+        with located(f"commands[{index}]"):
+            if (kind := next((_VERBS[verb] for verb in _VERBS if verb in item), None)) is None:
+                raise InputError(
+                    f"has {', '.join(item) or 'no key'}, but none of {', '.join(_VERBS)}"
+                )
+            parsed.append((index, convert(item, kind)))
+    ends: dict[str, float] = {}  # by pod
+    present = {node.name for node in nodes}
+    for index, command in sorted(parsed, key=lambda pair: pair[1].at):
+        with located(f"commands[{index}]"):
+            if isinstance(command, (_Add, _Remove, _SetLoad)):
+                yield _pod_command(command, ends)
+            else:
+                yield _node_command(command, groups, present)
+
+
+def _pod_command(command: _Add | _Remove | _SetLoad, ends: dict[str, float]) -> scenario.Command:
+    at = command.at
+    if isinstance(command, _Add):
+        if ends.get(command.add, 0) > at:
+            raise InputError(f"the pod {command.add!r} is there already")
+        ends[command.add] = math.inf if command.runs_for is None else at + command.runs_for
+        request = simple_pod(parse_millis(command.cpu), parse_count(command.memory))
+        limit = request.millicpus if command.cpu_limit is None else parse_millis(command.cpu_limit)
+        if limit < request.millicpus:
+            raise InputError("cpu_limit is below cpu")
+        if limit > request.millicpus:
+            request = replace(request, why_shared="the pod is Burstable")
+        load = scenario.LOADS[command.load]
+        return scenario.AddPod(
+            at, command.add, request, command.runs_for, command.require, load, limit
+        )
+    pod = command.remove if isinstance(command, _Remove) else command.load
+    if pod not in ends:
+        raise InputError(f"no pod {pod!r} has been added")
+    if isinstance(command, _SetLoad):
+        return scenario.SetLoad(at, pod, scenario.LOADS[command.level])
+    ends[pod] = at
+    return scenario.RemovePod(at, pod)
+
+
+def _node_command(
+    command: _Fail | _Drain | _AddNode, groups: dict[str, scenario.NodeSpec], present: set[str]
+) -> scenario.Command:
+    if isinstance(command, _AddNode):
+        name = command.add_node
+        if (like := command.like or name.rpartition("-")[0]) not in groups:
+            raise InputError(f"`like` must name one of the groups {', '.join(groups)}")
+        if name in present:
+            raise InputError(f"the node {name!r} is there already")
+        present.add(name)
+        return scenario.AddNode(command.at, replace(groups[like], name=name))
+    how, name = ("fail", command.fail) if isinstance(command, _Fail) else ("drain", command.drain)
+    if name not in present:
+        raise InputError(f"there is no node {name!r}")
+    present.remove(name)
+    return scenario.LoseNode(command.at, name, how)

@@ -1,0 +1,1 @@
+"""Kubernetes values: quantities, pods, nodes and selectors."""

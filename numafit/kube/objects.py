@@ -1,0 +1,98 @@
+"""The little that we keep of a Pod and a Node. Field names are the public JSON keys."""
+
+from msgspec import Struct
+
+from numafit.kube.request import PodRequest
+from numafit.kube.resources import Resources
+from numafit.kube.selectors import Constraints, Taint
+
+REQUIRE, WAIT, KEEP, TTL = "numafit/require", "numafit/wait", "numafit/keep", "numafit/ttl"
+WORKLOAD, RUN = "numafit/workload", "numafit/run"
+WOKEN_AT, MOVED_AT = "numafit/woken-at", "numafit/moved-at"
+AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
+
+
+class Controller(Struct, frozen=True, gc=False):
+    kind: str  # with its API group unless that is Kubernetes' own: Workflow.argoproj.io
+    name: str
+    uid: str
+
+
+class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
+    uid: str  # as kubelet knows it, which for a static pod is not its mirror's
+    namespace: str
+    name: str
+    request: PodRequest
+    workload: str
+    phase: str
+    node: str | None = None
+    nominated_node: str | None = None
+    scheduler: str = ""
+    controller: Controller | None = None
+    labels: dict[str, str] = {}
+    constraints: Constraints = Constraints()
+    claims: tuple[str, ...] = ()
+    created: float = 0.0
+    started: float | None = None
+    finished: float | None = None
+    terminating: bool = False
+    status_reason: str | None = None  # kubelet's, if it rejected the pod
+    unscheduled: str | None = None  # the scheduler's words, while it has found no node
+    require: str | None = None
+    wait_seconds: float | None = None
+    bad_annotation: str | None = None
+    ttl_seconds: float | None = None
+    moved_at: float | None = None
+    keep: bool = False
+    stays: str | None = None  # what in its own spec rules out evicting it
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def has_ended(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def belongs_to_node(self) -> bool:
+        """DaemonSet pods and static pods come and go with their node."""
+        return self.controller is not None and self.controller.kind in ("DaemonSet", "Node")
+
+    @property
+    def is_replaced_after_it_ends(self) -> bool:
+        """Other controllers make the new pod while the old one still holds its CPUs."""
+        return self.controller is not None and self.controller.kind == "StatefulSet"
+
+    def requirement(self, now: float) -> str | None:
+        has_lapsed = self.wait_seconds is not None and now >= self.created + self.wait_seconds
+        return None if has_lapsed or not self.request.exclusive_cpus else self.require
+
+
+class ClusterNode(Struct, frozen=True, kw_only=True, gc=False):
+    name: str
+    millicpus: int  # allocatable
+    memory_bytes: int
+    max_pods: int = 110
+    labels: dict[str, str] = {}
+    taints: tuple[Taint, ...] = ()
+    ready: bool = True
+    ready_since: float = 0.0
+    cordoned: bool = False
+    keep: bool = False  # it is not to be emptied
+    kubelet_version: int | None = None  # 34 for 1.34
+
+    @property
+    def allocatable(self) -> Resources:
+        return Resources(self.millicpus, self.memory_bytes)
+
+    def accepts(self, pod: ClusterPod) -> bool:
+        """kube-scheduler's filters on the node itself, room aside."""
+        wants = pod.constraints
+        return (
+            self.ready
+            and not self.cordoned
+            and wants.node_selector.items() <= self.labels.items()
+            and (not wants.required_nodes or wants.required_nodes.matches(self.name, self.labels))
+            and not wants.untolerated(self.taints, "NoSchedule", "NoExecute")
+        )

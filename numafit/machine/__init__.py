@@ -1,0 +1,1 @@
+"""CPU sets, topology, scores and shapes."""

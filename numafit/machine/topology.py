@@ -1,0 +1,111 @@
+"""A machine's CPUs, and the cores, caches, NUMA nodes and packages that group them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+
+from msgspec import Struct
+
+from numafit.machine.cpuset import NO_CPUS, CpuSet
+
+
+class Topology(Struct, frozen=True, dict=True):
+    """Groups hold online CPUs and are sorted by their lowest. An empty level is unknown."""
+
+    cpus: CpuSet
+    allowed_cpus: CpuSet
+    packages: tuple[CpuSet, ...]
+    numa_nodes: dict[int, CpuSet]  # as listed: some have no CPUs, some repeat another's
+    l3: tuple[CpuSet, ...]
+    cores: tuple[CpuSet, ...]
+
+    # Kubelet breaks ties by these ids. They parallel `packages` and `l3`, or are empty if unknown.
+    package_ids: tuple[int, ...] = ()
+    l3_ids: tuple[int, ...] = ()
+    distances: dict[int, dict[int, int]] = {}
+
+    # A restricted view shows only part of some domains. These are their full extents.
+    l3_extents: tuple[CpuSet, ...] = ()
+    numa_extents: tuple[CpuSet, ...] = ()
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.cpus, self.packages, self.l3, self.cores, self.numa_domains))
+
+    @cached_property
+    def cpu_nodes(self) -> dict[int, CpuSet]:
+        """The NUMA nodes that hold CPUs. A CPU listed twice counts under the lower node."""
+        nodes, taken = {}, NO_CPUS
+        for node, listed in sorted(self.numa_nodes.items()):
+            if cpus := listed - taken:
+                nodes[node] = cpus
+                taken |= cpus
+        return nodes
+
+    @cached_property
+    def l3_domains(self) -> tuple[CpuSet, ...]:
+        """The L3 level as it is scored: no CPU twice, each domain at its full size."""
+        return _disjoint(self.l3_extents or self.l3)
+
+    @cached_property
+    def numa_domains(self) -> tuple[CpuSet, ...]:
+        """The NUMA level as it is scored: no CPU twice, each domain at its full size."""
+        return _disjoint(self.numa_extents or self.cpu_nodes.values())
+
+    def nodes_of(self, cpus: CpuSet) -> tuple[int, ...]:
+        return tuple(node for node, held in self.cpu_nodes.items() if held.mask & cpus.mask)
+
+
+def by_lowest_cpu(groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:
+    """The distinct groups that have a CPU, in the order a `Topology` keeps them."""
+    return tuple(sorted(set(filter(None, groups)), key=lambda cpus: (cpus.lowest, cpus.mask)))
+
+
+def _disjoint(groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:
+    domains, taken = [], NO_CPUS
+    for group in groups:
+        domains.append(group - taken)
+        taken |= group
+    return by_lowest_cpu(domains)
+
+
+def oddities(topology: Topology) -> list[str]:
+    """Warnings about a description that is incomplete or contradicts itself."""
+    caches, nodes = topology.l3, topology.cpu_nodes.values()
+    warnings = []
+    if not caches:
+        warnings.append("no L3 cache is described, so that level is not scored")
+    elif sum(map(len, caches)) > len(CpuSet.union(caches)):
+        warnings.append("the topology is inconsistent: L3 caches overlap; each CPU counts once")
+    elif any(a & b and not (a <= b or b <= a) for a in caches for b in nodes):
+        warnings.append("the topology is inconsistent: an L3 cache cuts across NUMA nodes")
+    if caches and (strays := topology.cpus - CpuSet.union(caches)):
+        warnings.append(
+            f"CPUs {strays} are in no L3 cache, so sets that hold them have no L3 score"
+        )
+    if strays := topology.cpus - CpuSet.union(nodes):
+        warnings.append(f"the NUMA node of CPUs {strays} is unknown")
+    return warnings
+
+
+def regular_topology(
+    packages: int, numa_per_package: int, l3_per_numa: int, cores_per_l3: int, threads: int
+) -> Topology:
+    """An even machine, numbered as most servers are: core c has threads c, c + all cores, ..."""
+    all_cores = packages * numa_per_package * l3_per_numa * cores_per_l3
+
+    def groups(cores: int) -> tuple[CpuSet, ...]:
+        first = sum((1 << cores) - 1 << thread * all_cores for thread in range(threads))
+        return tuple(CpuSet(first << start) for start in range(0, all_cores, cores))
+
+    cpus = groups(all_cores)[0]
+    return Topology(
+        cpus=cpus,
+        allowed_cpus=cpus,
+        packages=groups(all_cores // packages),
+        numa_nodes=dict(enumerate(groups(cores_per_l3 * l3_per_numa))),
+        l3=groups(cores_per_l3),
+        cores=groups(1),
+    )

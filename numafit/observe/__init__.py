@@ -1,0 +1,1 @@
+"""A node's snapshot, its placements and how they vary."""

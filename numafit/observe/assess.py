@@ -1,0 +1,81 @@
+"""From what was read on a node to what it means: reserved and free CPUs, scores and findings."""
+
+from msgspec.structs import replace
+
+from numafit.kubelet.free import free_from_records
+from numafit.kubelet.records import CpuRecord
+from numafit.kubelet.reserved import reserved_cpus
+from numafit.kubelet.settings import KubeletSettings
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.score import score
+from numafit.machine.topology import Topology, oddities
+from numafit.observe.findings import find
+from numafit.observe.node import Kubelet, Node, Pod
+from numafit.observe.pinning import Pinning, has_other_allocator
+from numafit.phrases import first_few
+
+
+def assess(node: Node) -> Node:
+    topology, record = node.topology, node.kubelet.cpu_record
+    settings = _as_recorded(node.kubelet)
+    reserved = _reserved(topology, settings, record)
+    pinning = Pinning(topology, node.pods, record, reserved)
+    pods = tuple(sorted(map(pinning.judged, node.pods), key=_worst_first))
+    kubelet = replace(
+        node.kubelet,
+        settings=settings,
+        other_allocator=has_other_allocator(pods, record),
+        numa_bound_devices=any(d.numa_node is not None for d in node.devices if d.kind != "nvme"),
+    )
+    warnings = [*oddities(topology), *node.warnings]
+    free = None
+    if record and record.policy != "static":
+        warnings.append("kubelet pins no CPUs here: its cpuManagerPolicy is not static")
+    elif record and reserved is None:
+        warnings.append(
+            "free CPUs are unknown, since the reserved ones are; if kubelet gets them as a flag,"
+            " repeat it with --kubelet-flags=--reserved-cpus=LIST"
+        )
+    elif record and reserved is not None and not kubelet.other_allocator:
+        free = score(topology, free_from_records(record, None, reserved).cpus & topology.cpus)
+    if kubelet.other_allocator:
+        warnings.append("something other than kubelet pins containers, so free CPUs are unknown")
+    if empty := [pod.label for pod in pods if not pod.containers and not pod.sandboxed]:
+        listed = first_few(empty)
+        warnings.append(f"placement is unknown where a pod's cgroup has no container: {listed}")
+    node = replace(
+        node,
+        pods=pods,
+        kubelet=kubelet,
+        reserved_cpus=reserved,
+        free=free,
+        warnings=tuple(warnings),
+    )
+    return replace(node, findings=find(node))
+
+
+def _as_recorded(kubelet: Kubelet) -> KubeletSettings | None:
+    """The records tell which policies are in force, even if a flag that we cannot see set them."""
+    settings = kubelet.settings
+    if settings and kubelet.cpu_record:
+        settings = replace(settings, cpu_manager_policy=kubelet.cpu_record.policy)
+    if settings and kubelet.memory_record:
+        settings = replace(settings, memory_manager_policy="Static")
+    return settings
+
+
+def _reserved(
+    topology: Topology, settings: KubeletSettings | None, record: CpuRecord | None
+) -> CpuSet | None:
+    reserved = reserved_cpus(topology, settings)
+    if record is None or record.policy != "static":
+        return reserved
+    if reserved is None or reserved & record.held:
+        # Under a strict reservation they are the CPUs that the record leaves out.
+        return topology.cpus - record.accounted or None
+    return reserved
+
+
+def _worst_first(pod: Pod) -> tuple[bool, tuple[float, ...], str, str]:
+    badness = pod.placement.badness if pod.placement else ()
+    return pod.placement is None, tuple(-part for part in badness), pod.label, pod.uid

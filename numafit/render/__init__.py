@@ -1,0 +1,1 @@
+"""JSON shapes, pictures and terminal tables."""

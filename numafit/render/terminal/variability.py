@@ -1,0 +1,125 @@
+"""Variability on a terminal, and as CSV."""
+
+import csv
+import re
+import sys
+from collections.abc import Iterable, Sequence
+
+from rich.text import Text
+
+from numafit.kube.quantity import counted
+from numafit.observe.findings import describe_split
+from numafit.observe.variability import ENOUGH_RUNS, Group, RunTime, Sample, SharedNode, Worst
+from numafit.phrases import printable
+from numafit.render.terminal.output import percent, say, say_table, span
+
+_BAR_WIDTH = 16
+_MOST_LISTED = 12
+# What a spreadsheet would take for a formula, a date or a number.
+_NOT_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|[0-9][0-9.,:/eE -]*$")
+
+
+def say_groups(groups: Iterable[Group]) -> None:
+    for index, group in enumerate(groups):
+        if index:
+            say()
+        name = "/".join(filter(None, (group.namespace, group.workload, group.container)))
+        size = counted(group.size, "CPU")
+        counts = f"{counted(group.placements, 'placement')}, {counted(len(group.shapes), 'shape')}"
+        say(Text.assemble((printable(f"{name}, {size}" if name else size), "bold"), f": {counts}"))
+        say(f"variability {_chance(group.variability)}, {percent(group.split_ratio)} split")
+        _say_shapes(group)
+        if group.worst.score.aligned is False:
+            say(f"worst: {_who(group.worst)}, across {describe_split(group.worst.score)}")
+        if group.runs:
+            say()
+            between = f"variability {_chance(group.run_variability)} between them"
+            say(f"{counted(len(group.runs), 'run')}, {between}")
+            say_table(
+                ("RUN", "SHAPES", "WORST", ">TOOK"),
+                [
+                    (
+                        run.run,
+                        ", ".join(f"{count} × {shape}" for shape, count in run.shapes.items()),
+                        _who(run.worst),
+                        "" if run.seconds is None else f"{run.seconds:g}s",
+                    )
+                    for run in group.runs
+                ],
+            )
+
+
+def say_neighbours(samples: Sequence[Sample], shared: Iterable[SharedNode]) -> None:
+    if 0 < len(samples) <= _MOST_LISTED and all(sample.node for sample in samples):
+        say()
+        say_table(("POD", "NODE", "CPUS", "L3", "PER L3", "NUMA", "PER NUMA"), map(_row, samples))
+    for node in shared:
+        during = f" in {node.run}" if node.run else ""
+        say(f"{', '.join(node.pods)} shared node {node.node}{during}")
+
+
+def write_csv(groups: Iterable[Group]) -> None:
+    """One row for each shape of each group."""
+    out = csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow(
+        (
+            *("namespace", "workload", "container", "size", "placements", "variability"),
+            *("split_ratio", "run_variability", "worst_cpus", "shape", "shape_placements"),
+            *("aligned", "timed", "median_seconds"),
+        )
+    )
+    for g in groups:
+        for shape in g.shapes:
+            cells = (
+                *(g.namespace, g.workload, g.container, g.size, g.placements, g.variability),
+                *(g.split_ratio, g.run_variability, str(g.worst.score.cpus), shape.shape),
+                *(
+                    shape.placements,
+                    shape.aligned,
+                    shape.run_time.timed,
+                    shape.run_time.median_seconds,
+                ),
+            )
+            out.writerow(f"'{c}" if isinstance(c, str) and _NOT_TEXT.match(c) else c for c in cells)
+
+
+def _say_shapes(group: Group) -> None:
+    is_timed = any(shape.run_time.timed for shape in group.shapes)
+    rows = [
+        (
+            shape.shape,
+            {True: "aligned", False: "split", None: "?"}[shape.aligned],
+            str(shape.placements),
+            Text(
+                "█" * max(1, round(_BAR_WIDTH * shape.placements / group.placements)),
+                "red" if shape.aligned is False else "green",
+            ),
+            _run_time(shape.run_time) if is_timed else "",
+        )
+        for shape in group.shapes
+    ]
+    say_table(("SHAPE", "FIT", ">COUNT", "", "RUN TIME" if is_timed else ""), rows)
+    if sum(shape.run_time.timed >= ENOUGH_RUNS for shape in group.shapes) > 1:
+        say("A difference in run time need not come from the shape.", style="dim")
+
+
+def _run_time(times: RunTime) -> str:
+    if times.median_seconds is None:
+        return f"{times.note} ({times.timed})"
+    spread = f"{times.min_seconds:g} to {times.max_seconds:g}"
+    return f"median {times.median_seconds:g}s of {times.timed} ({spread})"
+
+
+def _row(sample: Sample) -> tuple[str | Text, ...]:
+    cells: list[str | Text] = [sample.pod or "", (sample.node or "")[-12:], str(sample.score.cpus)]
+    for level in (sample.score.l3, sample.score.numa):
+        cells += [span(level), "+".join(map(str, level.counts)) if level else ""]
+    return tuple(cells)
+
+
+def _who(worst: Worst) -> str:
+    return f"{worst.pod} on {worst.score.cpus}" if worst.pod else str(worst.score.cpus)
+
+
+def _chance(variability: float | None) -> str:
+    return "unknown (too few runs)" if variability is None else f"{variability:g}"

@@ -1,0 +1,102 @@
+"""`/v1/cluster`: one moment of the cluster, whole enough to plan from. Keys are public."""
+
+from msgspec import Struct
+
+from numafit.kube.objects import ClusterNode, ClusterPod
+from numafit.kube.request import PodRequest
+from numafit.kube.usage import Usage
+from numafit.kubelet.free import FreeMemory
+from numafit.kubelet.model import KubeletModel, kubelet_model
+from numafit.kubelet.settings import KubeletSettings
+from numafit.machine.cpuset import NO_CPUS, CpuSet
+from numafit.machine.score import Score
+from numafit.machine.topology import Topology
+from numafit.scheduling.fleet import Strategy
+from numafit.scheduling.rule import Verdict
+
+
+class Machine(Struct, frozen=True):
+    """A machine with its kubelet. Like nodes share one."""
+
+    topology: Topology
+    settings: KubeletSettings
+    reserved_cpus: CpuSet
+    version: int
+    numa_bound_devices: bool
+
+    @staticmethod
+    def of(model: KubeletModel) -> "Machine":
+        return Machine(
+            model.topology, model.settings, model.reserved, model.version, model.numa_bound_devices
+        )
+
+    def model(self) -> KubeletModel:
+        return kubelet_model(
+            self.topology, self.settings, self.reserved_cpus, self.version, self.numa_bound_devices
+        )
+
+
+class NodeReport(Struct, frozen=True, kw_only=True):
+    name: str
+    why_unpredictable: str | None = None
+    distrusted: bool = False
+    approximate: tuple[str, ...] = ()
+    age_seconds: float | None = None  # since its agent last replied
+    free: Score | None = None  # after the pods in flight
+    largest_aligned: int | None = None  # CPUs; the largest next pod that would be aligned
+    pinned_pods: int | None = None
+    split_pods: int | None = None
+    in_flight: int = 0
+    usage: Usage | None = None
+    # The rest is left out of a brief report.
+    spec: ClusterNode | None = None
+    machine: int | None = None  # its place in `machines`
+    free_memory: FreeMemory | None = None
+
+
+class PodReport(Struct, frozen=True, omit_defaults=True, gc=False):
+    pod: ClusterPod
+    node: str | None = None  # where it is, or is reserved to go
+    cpus: CpuSet | None = None  # of its sidecars and app containers
+    held: CpuSet = NO_CPUS  # those, and what its init containers strand
+    in_flight: bool = False  # so that `cpus` is a prediction
+    usage: Usage | None = None
+
+
+class SplitPod(Struct, frozen=True):
+    pod: str
+    node: str
+    placement: Score
+
+
+class Demand(Struct, frozen=True):
+    size: PodRequest
+    cpus: int
+
+
+class ClusterReport(Struct, frozen=True, kw_only=True):
+    time: float
+    nodes: tuple[NodeReport, ...]
+    strategy: Strategy = "pack"
+    scheduler: str = "numafit"
+    is_current: bool = True  # False while the API server is away
+    warnings: tuple[str, ...] = ()
+    predictions: dict[str, int] = {}
+    reservations: int = 0
+    waiting: int = 0
+    worst_pods: tuple[SplitPod, ...] = ()
+    # The rest is left out of a brief report.
+    machines: tuple[Machine, ...] = ()
+    demand: tuple[Demand, ...] = ()
+    pods: tuple[PodReport, ...] | None = None
+
+
+class Explanation(Struct, frozen=True, kw_only=True):
+    pod: str
+    node: str | None
+    placement: Score | None  # what kubelet really gave it, once that is known
+    require: str | None
+    as_of: str  # "decision", or "now" if it has no node or the decision is no longer remembered
+    offered: int  # the nodes that passed the scheduler's own filters
+    nodes: tuple[Verdict, ...]  # the best first; of a large cluster, the front of each rank
+    notes: tuple[str, ...]

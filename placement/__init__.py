@@ -1,1 +1,0 @@
-"""Pure values and rules. No I/O, no clock."""

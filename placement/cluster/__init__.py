@@ -1,1 +1,0 @@
-"""A cluster as the Kubernetes API and the agents describe it."""

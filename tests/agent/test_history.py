@@ -1,0 +1,238 @@
+"""The history's rules, on a fake clock."""
+
+import shutil
+import sqlite3
+
+import pytest
+from msgspec.structs import replace
+
+from numafit.agent.history import FILE_NAME, History
+from numafit.agent.retention import Retention, enforce_cap, sweep
+from numafit.agent.schema import MIGRATIONS, migrate
+from numafit.agent.store import Store
+from numafit.observe.history import Event, Placement
+from numafit.observe.workload import workload_of
+from numafit.render.json import decode
+from tests.support.field import A, B, U, scope
+from tests.support.hosts import CGROUPS, write
+from tests.support.nodes import node_with
+from tests.support.programs import FIXTURES
+
+HOUR = 3600
+
+
+def placements(store):
+    return [decode(row, Placement) for _, row in store.documents("placements", 0, 10**6)]
+
+
+def types(events):
+    return [event.type for event in events]
+
+
+def ran(store, count, started, ended, workload="job"):
+    for number in range(count):
+        store.record(
+            node_with({f"{workload}-{started}{number}": "4-7"}, lambda _: workload), started
+        )
+        store.record(node_with({}), ended)
+
+
+def kept(rules, store, now):
+    sweep(store, rules, now)
+    return [placement.ended for placement in placements(store)]
+
+
+@pytest.fixture
+def store():
+    return Store(None)
+
+
+@pytest.mark.parametrize(
+    ("pod", "workload"),
+    [
+        ("web-6b7c8d9f5-p4r8t", "web"),
+        ("db-0", "db"),
+        ("migrate-x2k4q", "migrate"),
+        ("flux-sample-3-mrzpr", "flux-sample"),
+        ("report-29012345-k7m2p", "report"),
+        ("report-29012345-3-k7m2p", "report"),
+        ("node-exporter-7xk2p", "node-exporter"),
+        ("haproxy-node-1", "haproxy"),
+        ("my-cache", "my-cache"),
+    ],
+)
+def test_workload_from_name(pod, workload):
+    assert workload_of(pod, "node-1") == workload
+
+
+def test_at_least_20_of_each_workload_stay_however_old(store):
+    ran(store, 5, 1, 2)
+    ran(store, 20, 3, 4)
+    ran(store, 3, 5, 6, "other")
+    assert kept(Retention(), store, 1000 * HOUR) == [4] * 20 + [6] * 3
+
+
+def test_kept_for_48_hours_since_creation(store):
+    ran(store, 1, 1, 2)
+    assert kept(Retention(at_least=0), store, 47 * HOUR) == [2]
+    assert kept(Retention(at_least=0), store, 49 * HOUR) == []
+
+
+def test_kept_for_15_hours_since_last_active(store):
+    ran(store, 1, 1, 100 * HOUR)
+    assert kept(Retention(at_least=0), store, 114 * HOUR) == [100 * HOUR]
+    assert kept(Retention(at_least=0), store, 116 * HOUR) == []
+
+
+def test_at_most_1000_however_new(store):
+    ran(store, 3, 1, 2)
+    ran(store, 1000, 3, 4)
+    assert kept(Retention(), store, 5) == [4] * 1000
+    assert store.tallies(9)[0].placements == 1000
+
+
+def test_with_both_ages_disabled_nothing_is_stale(store):
+    ran(store, 2, 1, 2)
+    assert kept(Retention(0, None, None, None), store, 1e9) == [2, 2]
+
+
+def test_the_cap_wins_spares_the_running_frees_the_disk_and_counts_unsent_events(tmp_path):
+    store = Store(tmp_path / FILE_NAME)
+    store.db.execute("PRAGMA synchronous = OFF")
+    store.set_fact("pushed", 0)
+    for number in range(500):
+        store.record(node_with({"old": "1"} | {f"once-{number}": "4-7"}), number + 1)
+    events = len(store.documents("events", 0, 10**6))
+    assert (tmp_path / FILE_NAME).stat().st_size > 1 << 20
+    sweep(store, Retention(0, 0, 0, 0), 400)
+    enforce_cap(store, 200_000)
+    assert (tmp_path / FILE_NAME).stat().st_size <= 200_000
+    assert [p.pod_uid for p in placements(store) if p.ended is None] == ["old", "once-499"]
+    assert store.fact("dropped_unsent") == events - len(store.documents("events", 0, 10**6)) > 0
+
+
+def test_the_cap_removes_the_oldest_first(store):
+    for number in range(300):
+        ran(store, 1, number + 1, number + 1, f"once{number}x")
+    enforce_cap(store, 300_000)
+    ends = [placement.ended for placement in placements(store)]
+    assert 0 < len(ends) < 300
+    assert ends == list(range(301 - len(ends), 301))
+
+
+def test_an_end_that_nobody_saw_is_estimated(tmp_path):
+    Store(tmp_path / FILE_NAME).record(node_with({"a": "4-7", "b": "8-11"}), 100)
+    store = Store(tmp_path / FILE_NAME)
+    assert types(store.record(node_with({"b": "8-11"}), 900)) == ["ended"]
+    assert [(p.ended, p.ended_estimated) for p in placements(store)] == [(100, True), (None, False)]
+
+
+def test_run_time_by_shape_needs_enough_runs(store):
+    store.record(node_with({}), 0)
+    for number, cpus in enumerate(["4-7"] * 3 + ["6-9"]):
+        store.record(node_with({f"p{number}": cpus}, lambda _: "job"), 100 * number + 1)
+        store.record(node_with({}), 100 * number + 11 + number)
+    ((_, group),) = store.groups(0, 9)
+    times = [(s.run_time.timed, s.run_time.median_seconds, s.run_time.note) for s in group.shapes]
+    assert times == [(3, 11, None), (1, None, "too few runs")]
+    assert store.tallies(9)[0][-3:] == (4, group.variability, group.split_ratio) == (4, 0.5, 0.25)
+
+
+def test_events_of_a_changed_cpuset_an_oom_kill_and_findings(store, tree):
+    uid = tree.kubelet().add_pod("p", "6-9")
+    assert types(store.record(tree.scan(), 1)) == ["placed", "finding_raised"]
+    tree.kubelet(entries={uid: {"app": "4-7"}})
+    write(tree.app_folder(uid), {"cpuset.cpus.effective": "4-7", "memory.events": "oom_kill 2"})
+    events = store.record(tree.scan(), 2)
+    assert types(events) == [
+        "ended",
+        "cpuset_changed",
+        "placed",
+        "finding_cleared",
+        "finding_raised",
+        "oom_kill",
+    ]
+    assert (str(events[1].previous_cpus), str(events[1].cpus), events[5].oom_kills) == (
+        "6-9",
+        "4-7",
+        2,
+    )
+    assert events[0].placement.block_io[0].written_bytes == 8192
+    assert store.record(tree.scan(), 3) == []
+
+
+def test_a_container_that_restarts_or_is_named_late_is_one_placement(store, tree):
+    tree.kubelet().add_pod("other")
+    store.record(tree.scan(), 0)
+    tree.kubelet(entries={U: {"app": "4-7"}}).container(scope(A), "4-7")
+    assert store.record(tree.scan(), 1) == []
+    assert types(store.record(tree.link(U, "p", "app", A).scan(), 2)) == ["placed"]
+    shutil.rmtree(tree.root / CGROUPS / scope(A))
+    assert store.record(tree.scan(), 3) == []
+    assert store.record(tree.container(scope(B), "4-7").link(U, "p", "app", B).scan(), 4) == []
+    assert [(p.pod, p.restarts, p.ended) for p in placements(store)] == [("p", 1, None)]
+
+
+def recorded(folder, *nodes):
+    history = History(folder, Retention())
+    for node in nodes:
+        history.record(node)
+    found = history.ask(placements).result()
+    history.close()
+    return history.status, [(p.pod_uid, p.ended is None) for p in found]
+
+
+def test_nothing_ends_while_pods_are_unseen(tmp_path):
+    blind = replace(node_with({}), pods_visible=False)
+    assert recorded(tmp_path, node_with({"a": "4-7"}), blind)[1] == [("a", True)]
+
+
+@pytest.mark.parametrize("start", [0, 4096])
+def test_a_damaged_store_is_set_aside(tmp_path, start):
+    recorded(tmp_path, node_with({"a": "4-7"}))
+    damaged = (tmp_path / FILE_NAME).read_bytes()[:start] + b"junk" * 9000
+    (tmp_path / FILE_NAME).write_bytes(damaged)
+    status, found = recorded(tmp_path, node_with({"b": "4-7"}))
+    assert ("damaged" in status.warnings[0], found) == (True, [("b", True)])
+    assert [path.read_bytes() for path in tmp_path.glob("*.damaged-*")] == [damaged]
+
+
+def test_a_newer_store_is_left_untouched(tmp_path):
+    migrate(sqlite3.connect(tmp_path / FILE_NAME), (*MIGRATIONS, "CREATE TABLE later (x)"))
+    before = (tmp_path / FILE_NAME).read_bytes()
+    status, found = recorded(tmp_path, node_with({"a": "4-7"}))
+    assert ("its format is 2" in status.degraded, found) == (True, [("a", True)])
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("fault", "repair"),
+    [("max_page_count = 1", "max_page_count = 99999"), ("query_only = 1", "query_only = 0")],
+)
+def test_a_full_or_read_only_disk_degrades_and_then_catches_up(tmp_path, fault, repair):
+    history, node = History(tmp_path, Retention()), node_with({f"p{n}": str(n) for n in range(16)})
+    history.ask(lambda store: store.db.execute(f"PRAGMA {fault}").fetchall())
+    history.record(node)
+    assert history.ask(placements).result() == []
+    assert "degraded" in history.status.degraded
+    history.ask(lambda store: store.db.execute(f"PRAGMA {repair}").fetchall())
+    history.record(node)
+    assert (len(history.ask(placements).result()), history.status.degraded) == (16, None)
+
+
+def test_two_agents_cannot_share_a_store(tmp_path):
+    first = History(tmp_path, Retention())
+    first.ask(placements).result()
+    assert "another agent" in recorded(tmp_path)[0].degraded
+
+
+def test_format_1_opens_whole_and_migrates(tmp_path):
+    path = shutil.copy(FIXTURES / "stores/format-1.sqlite", tmp_path)
+    store = Store(path)
+    events = [decode(row, Event) for _, row in store.documents("events", 0, 1000)]
+    assert (len(placements(store)), types(events).count("placed")) == (11, 11)
+    with pytest.raises(sqlite3.OperationalError):
+        migrate(store.db, (*MIGRATIONS, "DROP TABLE events; nonsense"))
+    store.db.rollback()
+    migrate(store.db, (*MIGRATIONS, "ALTER TABLE events ADD COLUMN later"))
+    assert len(store.documents("events", 0, 1000)) == len(events)

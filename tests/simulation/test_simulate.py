@@ -1,0 +1,115 @@
+import json
+from xml.etree import ElementTree
+
+import pytest
+import yaml
+
+from benchmarks.scenarios import FLEETS, scenario
+from numafit.kubelet.options import ALPHA_GATE, UNCORE_CACHE
+from tests.lab.machine import STUDY
+from tests.support.hosts import Tree
+from tests.support.programs import FIXTURES
+
+CASES = sorted((FIXTURES / "scenarios").iterdir())
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(document):
+        (tmp_path / "scenario.json").write_text(json.dumps(document))
+        return tmp_path / "scenario.json"
+
+    return save
+
+
+@pytest.mark.parametrize("case", CASES, ids=lambda path: path.name)
+def test_regression(numafit, case):
+    """To add one, make a folder with a scenario, and read what `simulate --log` prints."""
+    assert (
+        numafit("simulate", case / "scenario.yaml", "--log").out
+        == (case / "expected.log").read_text()
+    )
+
+
+@pytest.mark.parametrize("name", ["milan", "c2d", "nps4-single-numa"])
+def test_our_rule_meets_its_target_where_the_default_splits(numafit, saved, name):
+    policies = ("--policy", "numafit", "--policy", "least-allocated")
+    result = numafit("simulate", saved(scenario(name, 21)), *policies, "--json").json
+    ours, stock = result["comparison"]
+    assert ours["split_ratio"] <= FLEETS[name].most_split
+    assert (ours["rejected"], len(result["placements"])) == (0, 4000)
+    assert stock["split_ratio"] > 0.15
+
+
+def test_table_and_plot(numafit, saved, tmp_path):
+    out = numafit(
+        "simulate", saved(scenario("milan-small", 1, pods=200)), "--svg", tmp_path / "p.svg"
+    ).out
+    assert [line.split()[0] for line in out.splitlines()[2:]] == [
+        "numafit",
+        "least-allocated",
+        "most-allocated",
+        "fewest-numa",
+        "greedy",
+    ]
+    assert len(ElementTree.parse(tmp_path / "p.svg").findall("{*}polyline")) == 15
+
+
+@pytest.mark.parametrize(
+    ("command", "group", "cause"),
+    [
+        (
+            "{at: 9, add: p, cpu: 1, colour: red}",
+            "{}",
+            "commands[3]: Object contains unknown field `colour`",
+        ),
+        ("{at: 9, add: p, cpu: many}", "{}", "commands[3]: 'many' is not a quantity"),
+        ("{at: -1, remove: pod-0}", "{}", "commands[3]: Expected `float` >= 0"),
+        ("{at: 9, remove: nobody}", "{}", "no pod 'nobody'"),
+        ("{at: 9, fail: nowhere}", "{}", "no node 'nowhere'"),
+        ("{at: 9, dance: x}", "{}", "none of add, remove"),
+        ("", "{size: 3}", "unknown field `size`"),
+        ("", "{count: 1000000}", "nodes[0].count"),
+        ("", "{kubelet: {cpuManagerPolicy: static}}", "nodes[0]: the static policy needs"),
+        ("", "{kubelet: {cpuManagerPolicyy: static}}", "unknown key 'cpuManagerPolicyy'"),
+        ("", "{machine: missing.xml}", "missing.xml: No such file"),
+    ],
+)
+def test_bad_scenarios(numafit, saved, command, group, cause):
+    document = scenario("c2d", 1, pods=3)
+    document["commands"] += [yaml.safe_load(command)] if command else []
+    document["nodes"][0] |= yaml.safe_load(group)
+    assert cause in numafit("simulate", saved(document)).refusal
+
+
+def test_advice_brings_c2d_even_under_two_percent(numafit, saved):
+    document = scenario("c2d-even", 1)
+    result = numafit("advise", saved(document), "--json").json
+    best = result["advice"][0]
+    assert result["now"]["split_ratio"] > 0.4
+    assert (best["filler_cpus"], best["resize"]) == (0, {})
+    document["nodes"][0]["kubelet"] |= best["kubelet"]
+    assert numafit("simulate", saved(document), "--json").json["summary"]["split_ratio"] < 0.02
+
+
+def test_advice_for_the_study_respects_platform_and_version(numafit, tmp_path):
+    def advice(*flags):
+        machine = Tree(tmp_path, STUDY).root
+        return numafit("advise", machine, "--sizes", 20, "--nodes", 4, *flags, "--json").json[
+            "advice"
+        ]
+
+    on_gke = advice("--platform", "gke")
+    assert (on_gke[0]["filler_cpus"], on_gke[0]["first_pods"]) == (3, ["4-23", "28-47"])
+    assert {key for one in on_gke for key in one["kubelet"]} == {"topologyManagerPolicy"}
+    assert UNCORE_CACHE not in json.dumps(advice("--kubelet-version", "1.31"))
+    gated = advice("--kubelet-version", "1.33")[0]
+    assert (gated["kubelet"]["featureGates"], gated["split_ratio"]) == ({ALPHA_GATE: True}, 0)
+
+
+def test_advice_reads_the_mix_from_the_pods(numafit, tree):
+    tree.kubelet().add_pod("p", "1-4")
+    out = numafit("advise", tree.root, "--nodes", 2).out
+    assert "pods of 4" in out
+    assert "# KubeletConfiguration" in out
+    assert "delete cpu_manager_state" in " ".join(out.split())

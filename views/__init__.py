@@ -1,1 +1,0 @@
-"""What others see of our values: JSON shapes and pictures. No I/O."""
