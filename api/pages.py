@@ -6,6 +6,7 @@ from typing import Any
 
 from fastapi import FastAPI, HTTPException, Response
 
+ASSETS_ROUTE = "/assets/"  # the same in every installation, so they need no token
 _ASSETS = files("numafit.api") / "assets"
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
 _HEADERS = {
@@ -34,11 +35,15 @@ def add_pages(app: FastAPI, home: str) -> None:
         content = frame.replace("{title}", escape(app.title)).replace("{rows}", rows)
         return Response(content, headers=_HEADERS, media_type=_TYPES["html"])
 
-    @app.get("/assets/{name}", include_in_schema=False)
+    @app.get(ASSETS_ROUTE + "{name}", include_in_schema=False)
     async def asset(name: str) -> Response:
         if name not in {entry.name for entry in _ASSETS.iterdir()}:
             raise HTTPException(404, "no such asset")
         return _asset(name)
+
+
+def sign_in_page() -> Response:
+    return _asset("sign-in.html", 401)
 
 
 def described_routes(app: FastAPI) -> list[tuple[str, str]]:
@@ -53,6 +58,6 @@ def described_routes(app: FastAPI) -> list[tuple[str, str]]:
     ]
 
 
-def _asset(name: str) -> Response:
+def _asset(name: str, status: int = 200) -> Response:
     kind = _TYPES[name.rpartition(".")[2]]
-    return Response((_ASSETS / name).read_bytes(), headers=_HEADERS, media_type=kind)
+    return Response((_ASSETS / name).read_bytes(), status, _HEADERS, kind)

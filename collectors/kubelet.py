@@ -44,6 +44,7 @@ FLAG_FILES = (
     "/var/snap/microk8s/current/args/kubelet",
 )
 _PROGRAMS = ("kubelet", "k3s-server", "k3s-agent")
+_NO_CONFIGURATION = "no configuration is at any usual path"
 
 
 @dataclass(frozen=True)
@@ -80,16 +81,22 @@ def read_config(host: Host, hints: KubeletHints) -> KubeletConfig:
     try:
         files = _merged_files(host, hints, flags, root)
         if files is None and not flags.keys() & CONFIG_KEYS:
-            raise InputError("no configuration is at any usual path")
+            raise InputError(_NO_CONFIGURATION)
         merged = overridden(files or {}, flags)
         document = {key: merged[key] for key in CONFIG_KEYS if key in merged}
         return KubeletConfig(root, document, parse_settings(document), ())
     except InputError as error:
         cause = str(error).replace(f"{host.root}/", "/")
-        advice = "mount kubelet's configuration, or name it with --kubelet-config"
-        return KubeletConfig(
-            root, None, None, (f"kubelet's settings are unknown: {cause}; {advice}",)
-        )
+        warning = f"kubelet's settings are unknown: {cause}; {_config_remedy(error)}"
+        return KubeletConfig(root, None, None, (warning,))
+
+
+def _config_remedy(error: InputError) -> str:
+    if isinstance(error.__cause__, PermissionError):
+        return "run as root, or grant read access to it"
+    if str(error) == _NO_CONFIGURATION or isinstance(error.__cause__, FileNotFoundError):
+        return "mount kubelet's configuration, or name it with --kubelet-config"
+    return "correct that, or name the file that kubelet really uses with --kubelet-config"
 
 
 def read_records(host: Host, root: str) -> KubeletRecords:
@@ -102,13 +109,23 @@ def read_records(host: Host, root: str) -> KubeletRecords:
         except InputError as error:
             if name == CPU_STATE or os.path.lexists(path):
                 cause = f"{path}: {str(error).removeprefix(f'{path}: ')}"
-                advice = "mount kubelet's folder or name it with --kubelet-root, and run as root"
+                advice = _record_remedy(path, error)
                 warnings.append(f"{loss}: {cause.replace(f'{host.root}/', '/')}; {advice}")
             return None
 
     cpus = read(CPU_STATE, parse_cpu_state, "free CPUs are unknown, and pinning is inferred")
     memory = read(MEMORY_STATE, parse_memory_state, "free memory by NUMA node is unknown")
     return KubeletRecords(cpus, memory, tuple(warnings))
+
+
+def _record_remedy(path: Path, error: InputError) -> str:
+    if isinstance(error.__cause__, PermissionError):
+        return "run as root, which kubelet's records belong to"
+    if os.path.lexists(path):
+        return "the file is damaged, so drain the node, delete the file and restart kubelet"
+    if os.path.exists(path.with_name("pods")) or os.path.exists(path.with_name("config.yaml")):
+        return "start kubelet, which writes it, or name its --root-dir with --kubelet-root"
+    return "mount kubelet's folder, or name it with --kubelet-root"
 
 
 def _hinted(host: Host, path: Path) -> str:

@@ -118,19 +118,21 @@ class Scanner:
         self._pods, self._links = pods, links
 
     def _warnings(self, pods: tuple[Pod, ...], has_links: bool) -> list[str]:
-        warnings = []
-        if not self.tree.has_kubepods:
-            warnings.append(
-                f"pods are unknown: {MOUNT} has no kubepods cgroup; on a Kubernetes node, mount"
-                f" the host's {MOUNT}"
-            )
-        if pods and not has_links:
+        """What is there but unreadable is named at the end, and needs no mount."""
+        warnings, unreadable = [], self.host.failures
+        if not self.tree.has_kubepods and not any(path.startswith(MOUNT) for path in unreadable):
+            remedy = f"on a Kubernetes node, mount the host's {MOUNT}"
+            if self.host.folders(MOUNT):
+                remedy = "kubelet makes it when it starts, so check that kubelet runs here"
+            warnings.append(f"pods are unknown: {MOUNT} has no kubepods cgroup; {remedy}")
+        if pods and not has_links and self.host.resolve(CONTAINER_LOGS) not in unreadable:
             warnings.append(f"containers have no names: mount the host's {CONTAINER_LOGS}")
         containers = [container for pod in pods for container in pod.containers]
-        if containers and not any(container.pids for container in containers):
+        has_pids = any(container.pids for container in containers)
+        if containers and not has_pids and not any(p.endswith("/cgroup.procs") for p in unreadable):
             warnings.append("processes are unknown: process detail needs hostPID and SYS_PTRACE")
         failures = {}
-        for path, cause in self.host.failures.items():
+        for path, cause in unreadable.items():
             if re.match("/proc/[0-9]+/", path):
                 failures["/proc"] = f"I/O by process is unknown: {cause}; grant SYS_PTRACE"
             else:

@@ -31,6 +31,8 @@ def assess(node: Node) -> Node:
     free = None
     if record and record.policy != "static":
         warnings.append("kubelet pins no CPUs here: its cpuManagerPolicy is not static")
+    elif record and reserved is None and settings is None:
+        warnings.append("free CPUs are unknown, since kubelet's settings say which are reserved")
     elif record and reserved is None:
         warnings.append(
             "free CPUs are unknown, since the reserved ones are; if kubelet gets them as a flag,"
