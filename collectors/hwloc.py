@@ -76,6 +76,7 @@ def _read(root: Element) -> HwlocFile:
         distances=_distances(root, list(nodes)),
         l3_extents=extents("L3Cache"),
         numa_extents=extents("NUMANode"),
+        unlisted_numa_nodes=_mask(machine, "complete_nodeset") - CpuSet.of(nodes or [0]),
     )
     warnings = []
     if unseen := _mask(machine, "complete_cpuset") - cpus:

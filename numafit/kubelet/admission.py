@@ -122,7 +122,7 @@ class _Admission:
             near = pool & sum(filter(None, units))
             taken = model.pick(near, min(count, near.bit_count()), self.effort) if near else 0
         if missing := count - taken.bit_count():
-            taken |= model.pick(pool ^ taken, missing, self.effort)
+            taken |= model.pick(pool & ~taken, missing, self.effort)
         self.free &= ~taken
         if container.kind == "init":
             self.reusable |= taken

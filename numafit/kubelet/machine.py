@@ -18,6 +18,7 @@ class Machine:
         self.nodes = list(self.numa.values())
         self.cores = _cores(topology)
         self.threads = max(1, self.cpus.bit_count() // max(1, len(self.cores)))
+        self.cores_differ = len(set(map(int.bit_count, self.cores))) > 1
         self.caches = _cache_groups(topology, self.sockets, self.nodes)
         self.distances = topology.distances
 
@@ -97,13 +98,10 @@ def _touching(parents: Iterable[int], children: list[int]) -> dict[int, list[int
 CoreLayout = tuple[int, tuple[int, ...], int]
 
 
-def _core_layouts(cores: list[int]) -> list[tuple[int, list[CoreLayout]]]:
-    """Layouts by thread count, fewest first. Most machines have one."""
+def _core_layouts(cores: list[int]) -> list[CoreLayout]:
+    """Most machines have one."""
     firsts: dict[int, int] = defaultdict(int)
     for core in cores:
         first = core & -core
         firsts[core // first] |= first
-    by_threads: dict[int, list[CoreLayout]] = defaultdict(list)
-    for pattern, mask in firsts.items():
-        by_threads[pattern.bit_count()].append((mask, tuple(CpuSet(pattern))[1:], pattern))
-    return sorted(by_threads.items())
+    return [(mask, tuple(CpuSet(pattern))[1:], pattern) for pattern, mask in firsts.items()]

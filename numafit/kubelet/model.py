@@ -96,6 +96,15 @@ class KubeletModel:
         if self.version > options.NEWEST_RECORDED:
             changed = [n for n in (options.ACROSS_NUMA, options.ACROSS_CORES) if n in chosen]
             doubts += [f"{name} changed after 1.{options.NEWEST_RECORDED}" for name in changed]
+            if self.machine.cores_differ:
+                doubts.append("the cores differ in threads, and kubelet's rule for that changed")
+        if not self.topology.cores:
+            doubts.append("the source does not say which CPUs share a core")
+        in_no_node = self.topology.cpus - CpuSet.union(self.topology.numa_domains)
+        if in_no_node and len(self.topology.unlisted_numa_nodes) != 1:
+            doubts.append(f"the NUMA node of CPUs {in_no_node} is unknown")
+        if options.UNCORE_CACHE in chosen and not self.topology.l3:
+            doubts.append("the source does not say which CPUs share an L3 cache")
         if self.has_affinity and self.closest and not self.machine.distances:
             doubts.append("the distances between NUMA nodes are unknown")
         return tuple(doubts)

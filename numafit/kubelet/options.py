@@ -83,8 +83,8 @@ def why_refused(topology: Topology, settings: KubeletSettings, version: int | No
         return f"{BY_SOCKET} needs at least as many NUMA nodes as sockets"
     stated = dict(settings.topology_manager_options).get(MAX_NUMA_NODES, "")
     limit = int(stated) if re.fullmatch("[0-9]{1,6}", stated) else 8
-    if policy != "none" and len(topology.numa_nodes) > limit:
-        return f"a topology policy on {len(topology.numa_nodes)} NUMA nodes needs {MAX_NUMA_NODES}"
+    if policy != "none" and topology.numa_node_count > limit:
+        return f"a topology policy on {topology.numa_node_count} NUMA nodes needs {MAX_NUMA_NODES}"
     if unknown := (settings.reserved_system_cpus or topology.cpus) - topology.cpus:
         return f"the machine has no CPU {unknown} to reserve"
     return None

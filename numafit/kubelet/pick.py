@@ -9,15 +9,15 @@ Stage = Callable[[Machine, int, int], int]
 
 
 def pick(machine: Machine, stages: Sequence[Stage], pool: int, count: int) -> int:
-    """`count` CPUs of a pool that has at least so many."""
-    left = pool
+    """`count` CPUs, given a pool that has at least so many. `_take_intact` can reach beyond it."""
+    picked = 0
     for stage in stages:
-        if taken := stage(machine, left, count):
-            left ^= taken
+        if taken := stage(machine, pool & ~picked, count):
+            picked |= taken
             count -= taken.bit_count()
             if not count:
                 break
-    return pool ^ left
+    return picked
 
 
 def stages_for(*, by_cache: bool, across_cores: bool, odd_needs_match: bool) -> tuple[Stage, ...]:
@@ -55,12 +55,18 @@ def _inner_in_order(machine: Machine, pool: int) -> list[int]:
     return outer if machine.levels_coincide else _nested(outer, machine.inner_of, pool)
 
 
-def _take_intact(units: Iterable[int], pool: int, need: int) -> int:
+def _take_intact(units: Iterable[int], pool: int, need: int, average: int = 0) -> int:
+    """Kubelet calls a core or a socket intact when the pool has the `average` one's CPUs of it.
+
+    It then takes the whole unit. Where they differ in size, that includes CPUs that are reserved
+    or another pod's, and a large unit that is wholly free is never intact.
+    """
     taken = 0
     for unit in units:
-        if unit & pool == unit and unit.bit_count() <= need:
+        size = unit.bit_count()
+        if size <= need and (unit & pool).bit_count() == (average or size):
             taken |= unit
-            need -= unit.bit_count()
+            need -= size
     return taken
 
 
@@ -68,9 +74,11 @@ def _take_units(machine: Machine, pool: int, need: int) -> int:
     """Whole sockets and NUMA nodes, the outer level first."""
     if need < machine.smallest_unit:
         return 0
-    outer = _take_intact(_fullest_first(machine.outer, pool), pool, need)
-    pool ^= outer
-    return outer | _take_intact(_inner_in_order(machine, pool), pool, need - outer.bit_count())
+    per_socket = machine.cpus.bit_count() // len(machine.sockets)
+    per_outer, per_inner = (per_socket, 0) if machine.sockets_are_outer else (0, per_socket)
+    outer = _take_intact(_fullest_first(machine.outer, pool), pool, need, per_outer)
+    pool, need = pool & ~outer, need - outer.bit_count()
+    return outer | _take_intact(_inner_in_order(machine, pool), pool, need, per_inner)
 
 
 def _take_caches(machine: Machine, pool: int, need: int, odd_needs_match: bool) -> int:
@@ -94,22 +102,25 @@ def _take_caches(machine: Machine, pool: int, need: int, odd_needs_match: bool) 
 
 
 def _take_cores(machine: Machine, pool: int, need: int) -> int:
-    """Intact cores. Shifts find them all at once, as the first thread of each."""
-    taken = 0
-    for unit in _inner_in_order(machine, pool):
-        for threads, layouts in machine.core_layouts:
-            if need < threads:
-                break
-            intact = 0
-            for firsts, offsets, _ in layouts:
-                firsts &= pool & unit
-                for offset in offsets:
-                    firsts &= pool >> offset
-                intact |= firsts
-            chosen = _lowest(intact, need // threads)
-            need -= chosen.bit_count() * threads
-            for firsts, _, pattern in layouts:
-                taken |= (chosen & firsts) * pattern
+    units = _inner_in_order(machine, pool)
+    if machine.cores_differ:
+        cores = dict.fromkeys(core for unit in units for core in machine.cores_of[unit])
+        return _take_intact(cores, pool, need, machine.threads)
+    # Among equal cores, shifts find all the intact ones at once, as the first thread of each.
+    taken, wanted = 0, need // machine.threads
+    for unit in units:
+        if not wanted:
+            break
+        intact = 0
+        for firsts, offsets, _ in machine.core_layouts:
+            firsts &= pool & unit
+            for offset in offsets:
+                firsts &= pool >> offset
+            intact |= firsts
+        chosen = _lowest(intact, wanted)
+        wanted -= chosen.bit_count()
+        for firsts, _, pattern in machine.core_layouts:
+            taken |= (chosen & firsts) * pattern
     return taken
 
 

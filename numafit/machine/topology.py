@@ -27,12 +27,20 @@ class Topology(Struct, frozen=True, dict=True):
     l3_extents: tuple[CpuSet, ...] = ()
     numa_extents: tuple[CpuSet, ...] = ()
 
+    # hwloc leaves out the NUMA nodes that a cpuset does not allow, such as those without memory.
+    unlisted_numa_nodes: CpuSet = NO_CPUS
+
     def __hash__(self) -> int:
         return self._hash
 
     @cached_property
     def _hash(self) -> int:
         return hash((self.cpus, self.packages, self.l3, self.cores, self.numa_domains))
+
+    @property
+    def numa_node_count(self) -> int:
+        """Every node that the kernel has, which is what kubelet counts."""
+        return len(self.numa_nodes) + len(self.unlisted_numa_nodes)
 
     @cached_property
     def cpu_nodes(self) -> dict[int, CpuSet]:

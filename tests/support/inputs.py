@@ -5,6 +5,9 @@ import pytest
 from tests.support.programs import FIXTURES, PROJECT
 
 CAPTURES = FIXTURES / "captures"
+INPUTS = FIXTURES / "inputs"
+# 48 CPUs: two sockets, each one NUMA node with two L3 caches. Siblings are n and n+24.
+MACHINE = INPUTS / "machine.xml"
 
 # Other people's files, which are not ours to distribute. Tests use them where they are present.
 CORPUS = PROJECT.parent / "shared" / "corpus"
