@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from numafit.agent.retention import Retention, enforce_cap, sweep
-from numafit.agent.schema import Damaged, FromNewerVersion
 from numafit.agent.store import Store, Tally
-from numafit.errors import InputError
+from numafit.errors import DamagedStore, InputError, Notice, StoreError
 from numafit.observe.history import Event
 from numafit.observe.node import Node
 
@@ -28,7 +27,7 @@ MAX_MEMORY_BYTES = 8 << 20  # the cap on a history that has no disk
 MAX_METRIC_GROUPS = 100
 _SWEEP_SECONDS = 600
 _MAX_BACKLOG = 20
-_FAULTS = (sqlite3.Error, OSError, InputError, Damaged, FromNewerVersion)
+_FAULTS = (sqlite3.Error, OSError, InputError, StoreError)
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,14 @@ class HistoryStatus:
     tallies: tuple[Tally, ...] = ()
 
     @property
-    def warnings(self) -> tuple[str, ...]:
+    def warnings(self) -> list[Notice]:
         dropped = self.dropped_unsent and f"retention dropped {self.dropped_unsent} unsent events"
-        return tuple(warning for warning in (self.degraded, self.set_aside, dropped) if warning)
+        texts = {
+            "history_degraded": self.degraded,
+            "history_set_aside": self.set_aside,
+            "events_dropped": dropped,
+        }
+        return [Notice(code, text) for code, text in texts.items() if text]
 
 
 class History:
@@ -167,4 +171,4 @@ def _is_damage(error: Exception) -> bool:
     """A full, locked or read-only store is whole, and must not be replaced."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     is_corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-    return is_corrupt or isinstance(error, (Damaged, InputError))
+    return is_corrupt or isinstance(error, (DamagedStore, InputError))

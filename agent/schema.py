@@ -6,6 +6,8 @@ Triggers keep `shapes` counted, so that metrics cost the same however much is st
 
 import sqlite3
 
+from numafit.errors import DamagedStore, StoreFromNewerVersion
+
 # Entry n takes a store from version n to n + 1. Never edit one that has been released.
 MIGRATIONS = (
     """
@@ -59,24 +61,18 @@ MIGRATIONS = (
 )
 
 
-class Damaged(Exception):
-    """The file is not a usable store."""
-
-
-class FromNewerVersion(Exception):
-    """The file is a store that a later release wrote."""
-
-
 def migrate(db: sqlite3.Connection, migrations: tuple[str, ...] = MIGRATIONS) -> None:
     """Each step is one transaction, so an interrupted upgrade leaves a whole store."""
     version = db.execute("PRAGMA user_version").fetchone()[0]
     if version > len(migrations):
-        raise FromNewerVersion(f"its format is {version}, and this release knows {len(migrations)}")
+        raise StoreFromNewerVersion(
+            f"its format is {version}, and this release knows {len(migrations)}"
+        )
     if (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
-        raise Damaged(verdict.splitlines()[-1])
+        raise DamagedStore(verdict.splitlines()[-1])
     if version <= 0:
         if version or db.execute("SELECT 1 FROM sqlite_master").fetchone():
-            raise Damaged("it is some other program's database")
+            raise DamagedStore("it is some other program's database")
         db.execute("PRAGMA auto_vacuum = FULL")  # so that deleting gives the space back
     for number, script in enumerate(migrations[version:], version + 1):
         db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lxml import etree
 
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.machine.cpuset import MAX_CPUS, CpuSet
 from numafit.machine.topology import Topology, by_lowest_cpu
 
@@ -16,7 +16,7 @@ Element = etree._Element
 @dataclass(frozen=True)
 class HwlocFile:
     topology: Topology
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
     host_name: str | None  # inside a pod, the pod's name
     machine_id: str | None  # the same in every pod of a node
 
@@ -80,10 +80,11 @@ def _read(root: Element) -> HwlocFile:
     )
     warnings = []
     if unseen := _mask(machine, "complete_cpuset") - cpus:
-        warnings.append(
+        text = (
             f"this is a restricted view: CPUs {unseen} are forbidden or offline, and the rest of"
             " the machine is unseen; `lstopo --disallowed` shows all of it"
         )
+        warnings.append(Notice("restricted_view", text))
     facts = {
         i.get("name"): i.get("value") for i in (*root.findall("info"), *machine.findall("info"))
     }

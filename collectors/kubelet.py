@@ -16,7 +16,7 @@ from numafit.collectors.kubelet_state import (
     parse_memory_state,
 )
 from numafit.collectors.text import read_text
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.kubelet.flags import CONFIG_KEYS, overridden, parse_flags
 from numafit.kubelet.records import CpuRecord, MemoryRecord
 from numafit.kubelet.settings import KubeletSettings, parse_settings
@@ -61,14 +61,14 @@ class KubeletConfig:
     root: str  # the folder of its records, as this process reaches it
     document: dict[str, Any] | None  # merged, and only the keys that bear on placement
     settings: KubeletSettings | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 @dataclass(frozen=True)
 class KubeletRecords:
     cpus: CpuRecord | None
     memory: MemoryRecord | None
-    warnings: tuple[str, ...]
+    warnings: tuple[Notice, ...]
 
 
 def read_config(host: Host, hints: KubeletHints) -> KubeletConfig:
@@ -102,7 +102,7 @@ def _config_remedy(error: InputError) -> str:
 def read_records(host: Host, root: str) -> KubeletRecords:
     warnings = []
 
-    def read(name: str, parse: Callable[[str], T], loss: str) -> T | None:
+    def read(name: str, parse: Callable[[str], T], code: str, loss: str) -> T | None:
         path = Path(root, name)
         try:
             return parse(read_text(path))
@@ -110,11 +110,14 @@ def read_records(host: Host, root: str) -> KubeletRecords:
             if name == CPU_STATE or os.path.lexists(path):
                 cause = f"{path}: {str(error).removeprefix(f'{path}: ')}"
                 advice = _record_remedy(path, error)
-                warnings.append(f"{loss}: {cause.replace(f'{host.root}/', '/')}; {advice}")
+                text = f"{loss}: {cause.replace(f'{host.root}/', '/')}; {advice}"
+                warnings.append(Notice(code, text))
             return None
 
-    cpus = read(CPU_STATE, parse_cpu_state, "free CPUs are unknown, and pinning is inferred")
-    memory = read(MEMORY_STATE, parse_memory_state, "free memory by NUMA node is unknown")
+    loss = "free CPUs are unknown, and pinning is inferred"
+    cpus = read(CPU_STATE, parse_cpu_state, "cpu_record_unknown", loss)
+    loss = "free memory by NUMA node is unknown"
+    memory = read(MEMORY_STATE, parse_memory_state, "memory_record_unknown", loss)
     return KubeletRecords(cpus, memory, tuple(warnings))
 
 

@@ -13,6 +13,7 @@ from numafit.collectors.kubelet import KubeletConfig, KubeletHints, read_config,
 from numafit.collectors.log_links import CONTAINER_LOGS, LogLink, read_log_links, read_pod_names
 from numafit.collectors.pods import PodReader
 from numafit.collectors.sysfs import read_governors, read_topology
+from numafit.errors import Notice
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.topology import Topology
 from numafit.observe.assess import assess
@@ -23,7 +24,7 @@ from numafit.observe.node import Device, Kubelet, Node, Pod
 class ScanSettings:
     kubelet: KubeletHints = KubeletHints()
     topology: Topology | None = None  # replaces sysfs
-    topology_warnings: tuple[str, ...] = ()
+    topology_warnings: tuple[Notice, ...] = ()
     node_name: str | None = None
 
 
@@ -69,7 +70,10 @@ class Scanner:
         if not self.tree.has_kubepods and hides_pods(host, self.tree.mounts):
             fault = f"this is a private cgroup namespace: mount the host's {MOUNT} to see its pods"
         warnings = [*self._settings.topology_warnings]
-        warnings += [fault] if fault else self._warnings(pods, links is not None)
+        if fault:
+            warnings.append(Notice("pods_hidden", fault))
+        else:
+            warnings += self._warnings(pods, links is not None)
         if self.tree.has_kubepods or records.cpus or machine.kubelet.settings or self._is_hinted:
             warnings += [*machine.kubelet.warnings, *records.warnings]
         node = Node(
@@ -117,25 +121,29 @@ class Scanner:
                 pods[uid] = folders, pod
         self._pods, self._links = pods, links
 
-    def _warnings(self, pods: tuple[Pod, ...], has_links: bool) -> list[str]:
+    def _warnings(self, pods: tuple[Pod, ...], has_links: bool) -> list[Notice]:
         """What is there but unreadable is named at the end, and needs no mount."""
         warnings, unreadable = [], self.host.failures
         if not self.tree.has_kubepods and not any(path.startswith(MOUNT) for path in unreadable):
             remedy = f"on a Kubernetes node, mount the host's {MOUNT}"
             if self.host.folders(MOUNT):
                 remedy = "kubelet makes it when it starts, so check that kubelet runs here"
-            warnings.append(f"pods are unknown: {MOUNT} has no kubepods cgroup; {remedy}")
+            text = f"pods are unknown: {MOUNT} has no kubepods cgroup; {remedy}"
+            warnings.append(Notice("pods_unknown", text))
         if pods and not has_links and self.host.resolve(CONTAINER_LOGS) not in unreadable:
-            warnings.append(f"containers have no names: mount the host's {CONTAINER_LOGS}")
+            text = f"containers have no names: mount the host's {CONTAINER_LOGS}"
+            warnings.append(Notice("names_unknown", text))
         containers = [container for pod in pods for container in pod.containers]
         has_pids = any(container.pids for container in containers)
         if containers and not has_pids and not any(p.endswith("/cgroup.procs") for p in unreadable):
-            warnings.append("processes are unknown: process detail needs hostPID and SYS_PTRACE")
+            text = "processes are unknown: process detail needs hostPID and SYS_PTRACE"
+            warnings.append(Notice("processes_unknown", text))
         failures = {}
         for path, cause in unreadable.items():
             if re.match("/proc/[0-9]+/", path):
-                failures["/proc"] = f"I/O by process is unknown: {cause}; grant SYS_PTRACE"
+                text = f"I/O by process is unknown: {cause}; grant SYS_PTRACE"
+                failures["/proc"] = Notice("process_io_unknown", text)
             else:
-                name = os.path.basename(path)
-                failures.setdefault(name, f"cannot read {path}: {cause}; grant read access to it")
+                text = f"cannot read {path}: {cause}; grant read access to it"
+                failures.setdefault(os.path.basename(path), Notice("unreadable_file", text))
         return warnings + list(failures.values())

@@ -6,7 +6,7 @@ import typer
 from msgspec.structs import replace
 
 from numafit.cli.options import parsed
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.kube.quantity import parse_millis
 from numafit.kubelet import options
 from numafit.kubelet.model import KubeletModel, kubelet_model
@@ -38,13 +38,14 @@ def overridden_kubelet(
     policy: str | None = None,
     scope: str | None = None,
     topology_options: str | None = None,
-) -> tuple[KubeletModel, list[str]]:
+) -> tuple[KubeletModel, list[Notice]]:
     """The node's kubelet as the flags change it, and what had to be assumed."""
     own, assumed = node.kubelet.settings, []
     settings = own or KubeletSettings("static")
     if own is None and node.kubelet.cpu_record:
         settings = KubeletSettings(node.kubelet.cpu_record.policy)
-        assumed.append("kubelet's settings are unknown, and are taken to be its defaults")
+        text = "kubelet's settings are unknown, and are taken to be its defaults"
+        assumed.append(Notice("kubelet_settings_unknown", text))
     changes = _changes(reserved, amount, cpu_options, policy, scope, topology_options)
     minor = parsed("--kubelet-version", options.parse_version, version) if version else None
     if changes:
@@ -60,9 +61,8 @@ def overridden_kubelet(
     if cpus is None and settings.cpu_manager_policy == "static":
         cpus = reserved_cpus(node.topology, replace(settings, reserved_millicpus=1))
         settings = replace(settings, reserved_system_cpus=cpus)
-        assumed.append(
-            f"the reserved CPUs are unknown, and taken to be {cpus}; see --reserved-cpus"
-        )
+        text = f"the reserved CPUs are unknown, and taken to be {cpus}; see --reserved-cpus"
+        assumed.append(Notice("reserved_cpus_unknown", text))
     bound = node.kubelet.numa_bound_devices
     return kubelet_model(node.topology, settings, cpus or NO_CPUS, minor, bound), assumed
 

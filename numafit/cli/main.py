@@ -12,7 +12,7 @@ import typer
 from typer.core import TyperOption
 
 from numafit.cli import commands
-from numafit.errors import InputError
+from numafit.errors import NumafitError
 
 # Consent to change a cluster is typed, not inherited from the environment.
 _NEVER_FROM_ENVIRONMENT = {"--apply", "--version", "--install-completion", "--show-completion"}
@@ -73,7 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         status = root.main(arguments, prog_name="numafit", standalone_mode=False)
         sys.stdout.flush()
-    except InputError as error:
+    except NumafitError as error:
         return _refuse(str(error))
     except typer.TyperException as error:
         return _refuse(error.format_message())

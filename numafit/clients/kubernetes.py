@@ -15,6 +15,7 @@ from lightkube.config.client_adapter import AsyncClient, ConnectionParams
 from msgspec import Struct, field
 
 from numafit.clients.kubeconfig import load_kubeconfig
+from numafit.errors import ApiError as ApiError
 from numafit.errors import InputError
 from numafit.render.json import decode, encode
 
@@ -22,14 +23,6 @@ T = TypeVar("T")
 
 TIMEOUT_SECONDS = 30
 PAGE_SIZE = 500
-
-
-class ApiError(InputError):
-    """The API server refused, with `status`, or could not be reached, and `status` is None."""
-
-    def __init__(self, message: str, status: int | None = None, body: bytes = b"") -> None:
-        super().__init__(message)
-        self.status, self.body = status, body
 
 
 class _ListMeta(Struct, rename="camel"):

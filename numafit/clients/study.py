@@ -10,7 +10,7 @@ from msgspec import field
 
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import Camel, Metadata
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.render.json import decode
 
 _POLL_SECONDS = 1
@@ -98,7 +98,7 @@ def job(study: Study, scheduler: str, run: int) -> dict[str, Any]:
 
 async def run_job(
     api: Kubernetes, namespace: str, manifest: dict[str, Any], timeout: float
-) -> tuple[list[str], list[str]]:
+) -> tuple[list[str], list[Notice]]:
     """What the pods reported, and what became of the others. The Job is deleted afterwards."""
     jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
     made = decode(await api.request("POST", jobs, manifest), _Object).metadata
@@ -127,7 +127,6 @@ async def run_job(
         if last.message.startswith("{"):
             reports.append(last.message)
         else:
-            losses.append(
-                f"{pod.metadata.name} reported nothing: {pod.status.reason or last.reason}"
-            )
+            text = f"{pod.metadata.name} reported nothing: {pod.status.reason or last.reason}"
+            losses.append(Notice("study_pod_failed", text))
     return reports, losses

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator
 
 from msgspec.structs import replace
 
+from numafit.errors import Notice
 from numafit.extender.decide import Decider, Decision
 from numafit.extender.ledger import Ledger
 from numafit.extender.service import Extender
@@ -14,6 +15,7 @@ from numafit.kube.quantity import counted, format_duration
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
+from numafit.render.json import warning_keys
 from numafit.scheduling.explain import judge, situation
 from numafit.scheduling.fit import largest_aligned
 from numafit.scheduling.in_flight import pinned_cpusets, running_cpus
@@ -58,13 +60,17 @@ async def cluster_report(extender: Extender, brief: bool) -> ClusterReport:
         split = sorted(split + own, key=lambda pod: pod.placement.badness, reverse=True)[
             :_WORST_PODS
         ]
+    warnings = []
+    if problem := extender.api_problem:
+        text = f"answering from the last view of the cluster: {problem}"
+        warnings.append(Notice("api_server_away", text))
     report = ClusterReport(
         time=round(view.clock(), 3),
         nodes=tuple(nodes),
         strategy=extender.settings.strategy,
         scheduler=extender.settings.scheduler_name,
-        is_current=not (problem := extender.api_problem),
-        warnings=(f"answering from the last view of the cluster: {problem}",) if problem else (),
+        is_current=not problem,
+        **warning_keys(warnings),
         predictions=dict(view.predictions),
         reservations=sum(flight.reserved for flight in view.flights()),
         waiting=len(extender.decider.waiting),

@@ -6,11 +6,12 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.extender.service import Extender
 from numafit.machine.score import Score
 from numafit.observe.variability import Sample, summarize
 from numafit.render.history import Variability
+from numafit.render.json import warning_keys
 
 MAX_PLACEMENTS = 100_000
 _FRESH_SECONDS = 10
@@ -57,8 +58,11 @@ class MergedHistory:
         except TimeoutError:
             pass  # those still unread are named below
         groups = await asyncio.to_thread(summarize, self._by_owner(found))
-        warnings = [f"{node} is left out: {cause}" for node, cause in sorted(unread.items())]
-        return Variability(tuple(groups), warnings=tuple(warnings[:20]))
+        warnings = [
+            Notice("agent_left_out", f"{node} is left out: {cause}")
+            for node, cause in sorted(unread.items())
+        ]
+        return Variability(tuple(groups), **warning_keys(warnings[:20]))
 
     def _by_owner(self, found: list[tuple[str, Sample]]) -> list[Sample]:
         """A pod that ended before we started goes with the known pods that its name resembles."""

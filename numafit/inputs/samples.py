@@ -13,7 +13,7 @@ from numafit.clients.endpoint import Credentials, is_url, pages, route_url
 from numafit.collectors.hwloc import parse_hwloc
 from numafit.collectors.sysfs import CPUS
 from numafit.collectors.text import read_head, read_stdin, read_text
-from numafit.errors import InputError, located
+from numafit.errors import InputError, Notice, located
 from numafit.inputs.hosts import holds_archive
 from numafit.inputs.pasted import parse_pasted
 from numafit.inputs.saved_json import holds_json, json_objects
@@ -26,7 +26,7 @@ from numafit.observe.node import Node
 from numafit.observe.variability import Sample
 from numafit.observe.workload import workload_of
 from numafit.render.history import Placements
-from numafit.render.json import convert, encode
+from numafit.render.json import convert, encode, read_notices
 from numafit.render.node import parse_node
 
 _RUN_FOLDER = re.compile(r"(run|repeat)[-_ ]?[0-9]+", re.IGNORECASE)
@@ -52,7 +52,7 @@ class Samples:
         self._headings: Counter[str] = Counter()
         self._told = 0
         self.simultaneous: list[Sample] = []  # those known to have run side by side
-        self.warnings: list[str] = []
+        self.warnings: list[Notice] = []
 
     def all(self) -> list[Sample]:
         return list(self._found.values())
@@ -61,7 +61,8 @@ class Samples:
         before, path = self._told, Path(source)
         if is_url(source):
             for page in pages(route_url(source, "/v1/placements"), Placements, self._credentials):
-                self.warnings += [f"{source}: {warning}" for warning in page.warnings]
+                for notice in read_notices(page.warnings, page.warning_codes):
+                    self.warnings.append(Notice(notice.code, f"{source}: {notice}"))
                 for placement in page.placements:
                     self._add_placement(placement)
         elif source == "-":
@@ -75,7 +76,8 @@ class Samples:
         else:
             self.read_text(read_text(path), source)
         if self._told == before:
-            self.warnings.append(f"{source}: holds no placements")
+            text = f"{source}: holds no placements"
+            self.warnings.append(Notice("no_placements", text))
 
     def read_text(self, text: str, origin: str, run: str | None = None) -> None:
         if text.lstrip().startswith("<"):
@@ -84,10 +86,11 @@ class Samples:
             result = _scored(self._machine or hwloc.topology, cpus, origin)
             self._add(Sample(score=result, pod=hwloc.host_name, node=hwloc.machine_id, run=run))
             if hwloc.warnings and self._machine is None:
-                self.warnings.append(
+                advice = (
                     "restricted XML leaves the rest of its machine unseen, so the minimum rests"
                     " on the domains it shows; --machine gives the whole"
                 )
+                self.warnings.append(Notice("restricted_view", advice))
         elif holds_json(text):
             for line, document in json_objects(text, origin):
                 with located(f"{origin}: line {line}"):

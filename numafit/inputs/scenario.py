@@ -11,7 +11,7 @@ from msgspec.structs import astuple, replace
 from numafit.clients.endpoint import Credentials, is_url
 from numafit.collectors.documents import parse_documents
 from numafit.collectors.text import read_text
-from numafit.errors import InputError, located
+from numafit.errors import InputError, Notice, located
 from numafit.inputs.sources import load_node
 from numafit.kube.quantity import parse_count, parse_millis
 from numafit.kube.request import simple_pod
@@ -111,7 +111,7 @@ _VERBS: dict[str, Any] = {
 
 def load_scenario(
     path: Path, credentials: Credentials = Credentials()
-) -> tuple[scenario.Scenario, list[str]]:
+) -> tuple[scenario.Scenario, list[Notice]]:
     """The scenario, and why its predictions are approximate if they are."""
     documents = parse_documents(read_text(path), str(path))
     with located(str(path)):
@@ -122,7 +122,7 @@ def load_scenario(
 
 def parse_scenario(
     document: object, folder: Path = Path(), credentials: Credentials = Credentials()
-) -> tuple[scenario.Scenario, list[str]]:
+) -> tuple[scenario.Scenario, list[Notice]]:
     file = convert(document, _File)
     groups: dict[str, scenario.NodeSpec] = {}
     nodes: list[scenario.NodeSpec] = []
@@ -136,7 +136,11 @@ def parse_scenario(
         nodes += (replace(spec, name=f"{group.name}-{n}") for n in range(group.count))
     if not groups:
         raise InputError("nodes is empty")
-    doubts = [f"{n}: approximate: {d}" for n, s in groups.items() for d in s.model.standing_doubts]
+    doubts = [
+        Notice("approximate", f"{name}: approximate: {doubt}")
+        for name, group in groups.items()
+        for doubt in group.model.standing_doubts
+    ]
     return scenario.Scenario(tuple(nodes), tuple(_commands(file.commands, groups, nodes))), doubts
 
 

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from numafit.errors import Notice
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 
 
@@ -79,22 +80,24 @@ def _disjoint(groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:
     return by_lowest_cpu(domains)
 
 
-def oddities(topology: Topology) -> list[str]:
+def oddities(topology: Topology) -> list[Notice]:
     """Warnings about a description that is incomplete or contradicts itself."""
     caches, nodes = topology.l3, topology.cpu_nodes.values()
     warnings = []
     if not caches:
-        warnings.append("no L3 cache is described, so that level is not scored")
+        warnings.append(Notice("no_l3", "no L3 cache is described, so that level is not scored"))
     elif sum(map(len, caches)) > len(CpuSet.union(caches)):
-        warnings.append("the topology is inconsistent: L3 caches overlap; each CPU counts once")
+        text = "the topology is inconsistent: L3 caches overlap; each CPU counts once"
+        warnings.append(Notice("inconsistent_topology", text))
     elif any(a & b and not (a <= b or b <= a) for a in caches for b in nodes):
-        warnings.append("the topology is inconsistent: an L3 cache cuts across NUMA nodes")
+        text = "the topology is inconsistent: an L3 cache cuts across NUMA nodes"
+        warnings.append(Notice("inconsistent_topology", text))
     if caches and (strays := topology.cpus - CpuSet.union(caches)):
-        warnings.append(
-            f"CPUs {strays} are in no L3 cache, so sets that hold them have no L3 score"
-        )
+        text = f"CPUs {strays} are in no L3 cache, so sets that hold them have no L3 score"
+        warnings.append(Notice("cpus_without_l3", text))
     if strays := topology.cpus - CpuSet.union(nodes):
-        warnings.append(f"the NUMA node of CPUs {strays} is unknown")
+        text = f"the NUMA node of CPUs {strays} is unknown"
+        warnings.append(Notice("cpus_without_numa_node", text))
     return warnings
 
 

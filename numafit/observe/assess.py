@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from numafit.errors import Notice
 from numafit.kubelet.free import free_from_records
 from numafit.kubelet.records import CpuRecord
 from numafit.kubelet.reserved import reserved_cpus
@@ -30,9 +31,11 @@ def assess(node: Node) -> Node:
     warnings = [*oddities(topology), *node.warnings]
     free = None
     if record and record.policy != "static":
-        warnings.append("kubelet pins no CPUs here: its cpuManagerPolicy is not static")
+        text = "kubelet pins no CPUs here: its cpuManagerPolicy is not static"
+        warnings.append(Notice("policy_not_static", text))
     elif record and reserved is None and settings is None:
-        warnings.append("free CPUs are unknown, since kubelet's settings say which are reserved")
+        text = "free CPUs are unknown, since kubelet's settings say which are reserved"
+        warnings.append(Notice("reserved_cpus_unknown", text))
     elif record and reserved is None:
         warnings.append(
             "free CPUs are unknown, since the reserved ones are; if kubelet gets them as a flag,"
@@ -41,10 +44,12 @@ def assess(node: Node) -> Node:
     elif record and reserved is not None and not kubelet.other_allocator:
         free = score(topology, free_from_records(record, None, reserved).cpus & topology.cpus)
     if kubelet.other_allocator:
-        warnings.append("something other than kubelet pins containers, so free CPUs are unknown")
+        text = "something other than kubelet pins containers, so free CPUs are unknown"
+        warnings.append(Notice("other_allocator", text))
     if empty := [pod.label for pod in pods if not pod.containers and not pod.sandboxed]:
         listed = first_few(empty)
-        warnings.append(f"placement is unknown where a pod's cgroup has no container: {listed}")
+        text = f"placement is unknown where a pod's cgroup has no container: {listed}"
+        warnings.append(Notice("pod_without_containers", text))
     node = replace(
         node,
         pods=pods,

@@ -61,7 +61,7 @@ def check_node(node: Node) -> Iterator[Check]:
             "warn",
         )
     for warning in node.warnings:
-        if warning.startswith(("cannot read", "changes are noticed only")):
+        if warning.code in ("unreadable_file", "no_inotify"):
             detail, _, fix = warning.rpartition("; ")
             yield Check("permissions", "warn", detail, fix)
     yield from _check_kubelet(node)
@@ -74,14 +74,14 @@ def _check_kubelet(node: Node) -> Iterator[Check]:
         "record",
         record,
         "cpu_manager_state is readable",
-        _cause(node, "free CPUs are unknown, and") or "cpu_manager_state is not readable",
+        _cause(node, "cpu_record_unknown") or "cpu_manager_state is not readable",
         "mount kubelet's folder and run as root; the chart's value is kubelet.root",
     )
     yield check(
         "settings",
         settings,
         "kubelet's configuration is readable",
-        _cause(node, "kubelet's settings") or "kubelet's configuration was not found",
+        _cause(node, "kubelet_settings_unknown") or "kubelet's configuration was not found",
         "set the chart's platform or kubelet.config, or give --kubelet-config",
     )
     if record is None:
@@ -113,6 +113,6 @@ def _check_kubelet(node: Node) -> Iterator[Check]:
             yield Check("prediction", "warn", f"predictions are approximate: {doubt}")
 
 
-def _cause(node: Node, start: str) -> str | None:
-    warning = next((warning for warning in node.warnings if warning.startswith(start)), None)
+def _cause(node: Node, code: str) -> str | None:
+    warning = next((warning for warning in node.warnings if warning.code == code), None)
     return warning and warning.partition(": ")[2].rpartition("; ")[0]

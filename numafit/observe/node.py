@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from numafit.errors import Notice
 from numafit.kube.usage import Usage
 from numafit.kubelet.records import CpuRecord, MemoryRecord
 from numafit.kubelet.settings import KubeletSettings
@@ -142,7 +143,7 @@ class Node(Struct, frozen=True, kw_only=True):
     topology: Topology
     reserved_cpus: CpuSet | None = None
     free: Score | None = None  # the CPUs that the next pod could get
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
     findings: tuple[Finding, ...] = ()
     pods: tuple[Pod, ...] = ()
     pods_visible: bool = False  # if not, an empty `pods` means "unknown"

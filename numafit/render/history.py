@@ -11,6 +11,7 @@ PAGE_SIZE = 1000
 class Page(Struct, frozen=True, kw_only=True):
     next: int | None = None  # the `after` of the next page; None on the last
     warnings: tuple[str, ...] = ()  # why this may not be the whole story
+    warning_codes: tuple[str, ...] = ()
 
 
 class Placements(Page, frozen=True):

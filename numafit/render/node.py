@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from numafit.errors import InputError
 from numafit.observe.node import Node, Pod, Process
-from numafit.render.json import convert, decode
+from numafit.render.json import convert, decode, read_notices, warning_keys
 
 _PUBLIC_TOPOLOGY = ("cpus", "allowed_cpus", "packages", "numa_nodes", "l3", "cores")
 
@@ -15,7 +15,8 @@ def node_document(node: Node) -> dict[str, Any]:
     """`topology` is the same from every source; what only some sources tell goes beside it."""
     detail = asdict(node.topology)
     topology = {key: detail.pop(key) for key in _PUBLIC_TOPOLOGY}
-    return asdict(node) | {"topology": topology, "topology_detail": detail}
+    machine = {"topology": topology, "topology_detail": detail}
+    return {**asdict(node), **machine, **warning_keys(node.warnings)}
 
 
 def pod_document(node: Node, pod: Pod, processes: list[Process] | None) -> dict[str, Any]:
@@ -28,4 +29,6 @@ def parse_node(data: bytes | str) -> Node:
     topology, detail = document.get("topology"), document.get("topology_detail", {})
     if not isinstance(topology, dict) or not isinstance(detail, dict):
         raise InputError("it describes no topology")
-    return convert(document | {"topology": topology | detail}, Node)
+    node = convert(document | {"topology": topology | detail}, Node)
+    codes = convert(document.get("warning_codes", []), list[str])
+    return replace(node, warnings=read_notices(node.warnings, codes))

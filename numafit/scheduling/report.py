@@ -81,6 +81,7 @@ class ClusterReport(Struct, frozen=True, kw_only=True):
     scheduler: str = "numafit"
     is_current: bool = True  # False while the API server is away
     warnings: tuple[str, ...] = ()
+    warning_codes: tuple[str, ...] = ()
     predictions: dict[str, int] = {}
     reservations: int = 0
     waiting: int = 0

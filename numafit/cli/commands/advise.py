@@ -18,6 +18,7 @@ from numafit.inputs.sources import load_credentials, load_node
 from numafit.kube.quantity import counted
 from numafit.kubelet.options import UNCORE_CACHE, why_refused
 from numafit.observe.node import Kubelet, Node
+from numafit.render.json import warning_keys
 from numafit.render.terminal.output import percent, print_json, say, say_table, warn
 from numafit.render.terminal.progress import progress
 from numafit.simulation.advice import Advice, Trial, advise
@@ -75,7 +76,7 @@ def command(
     steps = _steps(best[0], platform)
     if as_json:
         print_json(
-            {"sizes": mix, "now": present, "advice": best, "steps": steps, "warnings": assumed}
+            {"sizes": mix, "now": present, "advice": best, "steps": steps, **warning_keys(assumed)}
         )
         return
     listed = ", ".join(map(str, sorted(mix)))

@@ -10,6 +10,7 @@ from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.inputs.hosts import naming, open_host
 from numafit.kube.quantity import counted, format_bytes
 from numafit.phrases import printable
+from numafit.render.json import warning_keys
 from numafit.render.terminal.output import console, print_json, warn, write_file
 
 
@@ -32,7 +33,7 @@ def command(
     pods = len(node.pods) if node.pods_visible else None
     if as_json:
         print_json(
-            {"file": str(out), "bytes": len(archive), "pods": pods, "warnings": node.warnings}
+            {"file": str(out), "bytes": len(archive), "pods": pods, **warning_keys(node.warnings)}
         )
         return
     content = "the machine alone" if pods is None else counted(pods, "pod")

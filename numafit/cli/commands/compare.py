@@ -7,6 +7,7 @@ from numafit.errors import InputError
 from numafit.inputs.samples import Samples
 from numafit.inputs.sources import load_credentials, load_node
 from numafit.observe.variability import shared_nodes, summarize
+from numafit.render.json import warning_keys
 from numafit.render.terminal.output import print_json, warn
 from numafit.render.terminal.variability import say_groups, say_neighbours, write_csv
 
@@ -38,7 +39,7 @@ def command(
         raise InputError("; ".join(warnings))
     shared = shared_nodes(samples.simultaneous)
     if as_json:
-        print_json({"groups": groups, "shared_nodes": shared, "warnings": warnings})
+        print_json({"groups": groups, "shared_nodes": shared, **warning_keys(warnings)})
         return
     if as_csv:
         write_csv(groups)

@@ -9,6 +9,7 @@ from numafit.inputs.scenario import load_scenario
 from numafit.inputs.sources import load_credentials
 from numafit.kube.quantity import counted
 from numafit.phrases import printable
+from numafit.render.json import warning_keys
 from numafit.render.plot import plot_svg
 from numafit.render.terminal.output import (
     UNKNOWN,
@@ -51,7 +52,7 @@ def command(
     first, summaries = outcomes[0], [outcome.summary for outcome in outcomes]
     if as_json:
         own = {"placements": first.placements, "summary": first.summary}
-        print_json(own | {"comparison": summaries, "warnings": doubts})
+        print_json(own | {"comparison": summaries, **warning_keys(doubts)})
         return
     if log:
         typer.echo("\n".join(map(printable, first.log)))

@@ -9,10 +9,11 @@ from numafit.cli import options
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.study import Study, job, run_job
-from numafit.errors import InputError
+from numafit.errors import InputError, Notice
 from numafit.inputs.samples import Samples
 from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.variability import shared_nodes, summarize
+from numafit.render.json import warning_keys
 from numafit.render.terminal.output import console, print_json, warn, write_file
 from numafit.render.terminal.variability import say_groups
 
@@ -60,7 +61,7 @@ def command(
         warn([f"this is the first of {repeats * len(schedulers)} Jobs; --apply runs them"])
         return
     reports: list[str] = []
-    losses: list[str] = []
+    losses: list[Notice] = []
 
     async def run() -> None:
         async with Kubernetes(kubeconfig, context) as api:
@@ -78,7 +79,7 @@ def command(
     try:
         asyncio.run(run())
     except InputError as error:
-        losses.append(f"the study stopped early: {error}")
+        losses.append(Notice("study_stopped", f"the study stopped early: {error}"))
     if not reports:
         raise InputError("; ".join(losses[-3:]))
     samples = Samples(None, Credentials())
@@ -86,7 +87,7 @@ def command(
     groups = summarize(samples.all())
     if as_json:
         print_json(
-            {"groups": groups, "shared_nodes": shared_nodes(samples.all()), "warnings": losses}
+            {"groups": groups, "shared_nodes": shared_nodes(samples.all()), **warning_keys(losses)}
         )
     else:
         say_groups(groups)
