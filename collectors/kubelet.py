@@ -88,7 +88,7 @@ def read_config(host: Host, hints: KubeletHints) -> KubeletConfig:
     except InputError as error:
         cause = str(error).replace(f"{host.root}/", "/")
         warning = f"kubelet's settings are unknown: {cause}; {_config_remedy(error)}"
-        return KubeletConfig(root, None, None, (warning,))
+        return KubeletConfig(root, None, None, (Notice("kubelet_settings_unknown", warning),))
 
 
 def _config_remedy(error: InputError) -> str:

@@ -5,12 +5,14 @@ import os
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from pathlib import Path
+from functools import cached_property
 from typing import Annotated, TypeVar
 
 import typer
 
-from numafit.clients.endpoint import is_url
+from numafit.cli import options
+from numafit.cli.groups import FlagGroup
+from numafit.clients.endpoint import Credentials, is_url
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.errors import InputError
@@ -18,23 +20,30 @@ from numafit.inputs.sources import load_credentials
 
 T = TypeVar("T")
 
-Url = Annotated[
-    str | None,
-    typer.Option(metavar="URL", help="The status port; by default, through the API server."),
-]
-OwnNamespace = Annotated[
-    str | None, typer.Option(metavar="NAME", help="Where numafit is installed, if that is unclear.")
-]
-
 
 @dataclass(frozen=True)
-class Connection:
-    url: str | None
-    kubeconfig: Path | None
-    context: str | None
-    namespace: str | None
-    token_file: Path | None
-    ca_file: Path | None
+class Connection(FlagGroup):
+    url: Annotated[
+        str | None,
+        typer.Option(metavar="URL", help="The status port; by default, through the API server."),
+    ] = None
+    kubeconfig: options.Kubeconfig = None
+    context: options.Context = None
+    numafit_namespace: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Where numafit is installed, if that is unclear."),
+    ] = None
+    token_file: options.TokenFile = None
+    ca_file: options.CaFile = None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether a flag says which cluster is meant."""
+        return bool(self.url or self.kubeconfig or self.context)
+
+    @cached_property
+    def credentials(self) -> Credentials:
+        return load_credentials(self.token_file, self.ca_file)
 
     def run(
         self, work: Callable[[StatusPort, Kubernetes | None], Awaitable[T]], needs_api: bool = False
@@ -42,7 +51,7 @@ class Connection:
         """With --url, the API server is left out unless it is needed, named or our own."""
         if self.url and not is_url(self.url):
             raise InputError(f"--url: {self.url!r} is not an http or https URL")
-        credentials = load_credentials(self.token_file, self.ca_file)
+        credentials = self.credentials
 
         async def connected() -> T:
             async with AsyncExitStack() as stack:
@@ -50,6 +59,8 @@ class Connection:
                 if self.url and not (needs_api or self.kubeconfig or self.context or in_a_pod):
                     return await work(StatusPort(self.url, credentials), None)
                 api = await stack.enter_async_context(Kubernetes(self.kubeconfig, self.context))
-                return await work(StatusPort(self.url or api, credentials, self.namespace), api)
+                return await work(
+                    StatusPort(self.url or api, credentials, self.numafit_namespace), api
+                )
 
         return asyncio.run(connected())

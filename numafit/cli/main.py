@@ -12,6 +12,7 @@ import typer
 from typer.core import TyperOption
 
 from numafit.cli import commands
+from numafit.cli.groups import with_groups_spread
 from numafit.errors import NumafitError
 
 # Consent to change a cluster is typed, not inherited from the environment.
@@ -24,14 +25,18 @@ def command_names() -> list[str]:
 
 def build(names: Sequence[str]) -> Any:
     """The command line with the given commands, importing no others."""
-    app = typer.Typer(name="numafit", pretty_exceptions_enable=False)
+    app = typer.Typer(
+        name="numafit",
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
     app.callback()(_root)
     for name in names:
         module = import_module(f"numafit.cli.commands.{name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
         else:
-            app.command(name)(module.command)
+            app.command(name)(with_groups_spread(module.command))
     root = typer.main.get_command(app)
     _bind_environment(root)
     return root

@@ -1,12 +1,15 @@
 """Flags and arguments that several commands share."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
+from numafit.cli.groups import FlagGroup
 from numafit.errors import located
+from numafit.logs import start_logging
 
 T = TypeVar("T")
 
@@ -18,7 +21,6 @@ def _path(help: str, metavar: str = "FILE") -> Any:
 
 
 Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_default=False)]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Svg = Annotated[Path | None, _path("Also write the picture to this file.")]
 
 HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the host's / is, or a capture.")]
@@ -44,6 +46,19 @@ StrategyFlag = Annotated[
 Kubeconfig = Annotated[Path | None, _path("The cluster; by default, as kubectl finds it.")]
 Context = Annotated[str | None, _path("The kubeconfig's context.", "NAME")]
 Apply = Annotated[bool, typer.Option("--apply", help="Do it. Without this, nothing changes.")]
+
+
+@dataclass(frozen=True)
+class Logs(FlagGroup):
+    log_level: Annotated[
+        Literal["debug", "info", "warning", "error"], typer.Option(help="The least that is logged.")
+    ] = "info"
+    log_format: Annotated[
+        Literal["text", "json"], typer.Option(help="Of the log, which goes to standard error.")
+    ] = "text"
+
+    def start(self) -> None:
+        start_logging(self.log_level, as_json=self.log_format == "json")
 
 
 def parsed(flag: str, parse: Callable[[str], T], text: str) -> T:

@@ -1,16 +1,10 @@
 """What the two commands that serve have in common."""
 
-import logging
 from functools import partial
 from pathlib import Path
 
 from numafit.api.serve import Listener
 from numafit.inputs.token import read_token
-
-
-def start_logging() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("httpx2").setLevel(logging.WARNING)
 
 
 def listener(

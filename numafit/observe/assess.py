@@ -37,10 +37,11 @@ def assess(node: Node) -> Node:
         text = "free CPUs are unknown, since kubelet's settings say which are reserved"
         warnings.append(Notice("reserved_cpus_unknown", text))
     elif record and reserved is None:
-        warnings.append(
+        text = (
             "free CPUs are unknown, since the reserved ones are; if kubelet gets them as a flag,"
             " repeat it with --kubelet-flags=--reserved-cpus=LIST"
         )
+        warnings.append(Notice("reserved_cpus_unknown", text))
     elif record and reserved is not None and not kubelet.other_allocator:
         free = score(topology, free_from_records(record, None, reserved).cpus & topology.cpus)
     if kubelet.other_allocator:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from numafit.cli import kubelet_overrides as overrides
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials, is_url
 from numafit.collectors.text import read_head
 from numafit.errors import InputError
@@ -19,7 +20,7 @@ from numafit.kube.quantity import counted
 from numafit.kubelet.options import UNCORE_CACHE, why_refused
 from numafit.observe.node import Kubelet, Node
 from numafit.render.json import warning_keys
-from numafit.render.terminal.output import percent, print_json, say, say_table, warn
+from numafit.render.terminal.output import percent, say, say_table, warn
 from numafit.render.terminal.progress import progress
 from numafit.simulation.advice import Advice, Trial, advise
 from numafit.simulation.policies import OURS, POLICIES
@@ -29,6 +30,7 @@ _SIZE = re.compile(r"\s*([1-9][0-9]{0,4})\s*(?::\s*([1-9][0-9]{0,8})\s*)?")
 
 
 def command(
+    output: Output,
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="Any SOURCE, or a scenario.")],
     sizes: Annotated[
         str | None, typer.Option(metavar="CPUS[:WEIGHT],...", help="The mix of pods: 4:3,16:1.")
@@ -45,7 +47,6 @@ def command(
     ] = OURS,
     nodes: Annotated[int, typer.Option(min=1, max=500, help="The size of the cluster.")] = 20,
     load: Annotated[float, typer.Option(min=0.05, max=1, help="How full it is on average.")] = 0.7,
-    as_json: options.AsJson = False,
     reserved_cpus: overrides.Reserved = None,
     kube_reserved_cpu: overrides.ReservedAmount = None,
     kubelet_version: overrides.Version = None,
@@ -74,8 +75,8 @@ def command(
     with progress("simulating") as advance:
         present, best = advise(Trial(now, configured, mix, nodes, load, policy, platform), advance)
     steps = _steps(best[0], platform)
-    if as_json:
-        print_json(
+    if output.is_data:
+        output.print(
             {"sizes": mix, "now": present, "advice": best, "steps": steps, **warning_keys(assumed)}
         )
         return

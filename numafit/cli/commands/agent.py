@@ -24,6 +24,7 @@ from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.history import Event
 from numafit.render.json import encode
 
+log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _FIRST_SCAN_SECONDS = 5
@@ -38,6 +39,7 @@ def _rule(metavar: str, help: str) -> Any:
 
 
 def command(
+    logs: options.Logs,
     host_root: options.HostRoot = Path("/"),
     host: options.Host = "127.0.0.1",
     port: options.Port = 9820,
@@ -71,7 +73,7 @@ def command(
 
     from numafit.api.agent import Changes, agent_app
     from numafit.api.serve import serve
-    from numafit.cli.serving import listener, start_logging
+    from numafit.cli.serving import listener
 
     retention = Retention(
         at_least=_optional("--keep-at-least", parse_count, keep_at_least) or 0,
@@ -89,7 +91,7 @@ def command(
         if settings.topology is None:
             with naming(host_root):
                 read_topology(root)  # to refuse a wrong root now
-        start_logging()
+        logs.start()
         history = History(state_dir, retention)
         if print_events:
             history.listeners.append(_print_events)
@@ -97,9 +99,9 @@ def command(
         agent = Agent(Scanner(root, settings), history, UsageWindows(idle_below), scan_seconds)
 
         def announce() -> None:
-            logging.info("serving on %s:%d", host, port)
+            log.info("serving on %s:%d", host, port)
             for warning in agent.snapshot.node.warnings if agent.snapshot else ():
-                logging.warning(warning)
+                log.warning("%s", warning, extra={"code": warning.code})
 
         async def run() -> None:
             loop, changes = asyncio.get_running_loop(), Changes()

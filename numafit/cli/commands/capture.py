@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.collectors.capture import RecordingHost, pack
 from numafit.collectors.kubelet import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
@@ -11,16 +12,16 @@ from numafit.inputs.hosts import naming, open_host
 from numafit.kube.quantity import counted, format_bytes
 from numafit.phrases import printable
 from numafit.render.json import warning_keys
-from numafit.render.terminal.output import console, print_json, warn, write_file
+from numafit.render.terminal.output import console, warn, write_file
 
 
 def command(
+    output: Output,
     out: Annotated[Path, typer.Argument(metavar="OUT.tar.gz", help="The archive to write.")],
     host_root: options.HostRoot = Path("/"),
     kubelet_root: options.KubeletRoot = None,
     kubelet_config: options.KubeletConfig = None,
     kubelet_flags: options.KubeletFlags = "",
-    as_json: options.AsJson = False,
 ) -> None:
     """Save what inspect reads, without command lines, environments or logs."""
     settings = ScanSettings(KubeletHints(kubelet_root, kubelet_config, kubelet_flags))
@@ -31,8 +32,8 @@ def command(
         archive = pack(host, node, scanner.kubelet)
     write_file(out, archive)
     pods = len(node.pods) if node.pods_visible else None
-    if as_json:
-        print_json(
+    if output.is_data:
+        output.print(
             {"file": str(out), "bytes": len(archive), "pods": pods, **warning_keys(node.warnings)}
         )
         return

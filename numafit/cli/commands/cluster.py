@@ -3,39 +3,32 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from numafit.cli import connect, options
+from numafit.cli.connect import Connection
+from numafit.cli.output import Output
 from numafit.kube.quantity import counted, format_duration
 from numafit.render.history import Variability
-from numafit.render.terminal.output import UNKNOWN, print_json, say, say_table, warn
+from numafit.render.terminal.output import UNKNOWN, say, say_table, warn
 from numafit.render.terminal.variability import say_groups
 from numafit.scheduling.report import ClusterReport, NodeReport
 
 
 def command(
+    connection: Connection,
+    output: Output,
     variability: Annotated[
         bool, typer.Option("--variability", help="Show each workload's variability instead.")
     ] = False,
-    as_json: options.AsJson = False,
-    url: connect.Url = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    numafit_namespace: connect.OwnNamespace = None,
-    token_file: options.TokenFile = None,
-    ca_file: options.CaFile = None,
 ) -> None:
     """List the nodes, with their free CPUs and the largest aligned pod that fits."""
-    connection = connect.Connection(
-        url, kubeconfig, context, numafit_namespace, token_file, ca_file
-    )
     if variability:
         merged = connection.run(lambda status, _: status.get("/v1/variability", Variability))
-        print_json(merged) if as_json else say_groups(merged.groups)
+        output.print(merged) if output.is_data else say_groups(merged.groups)
         warn([*merged.warnings, *([] if merged.groups else ["no agent has recorded a placement"])])
         return
-    route = "/v1/cluster" if as_json else "/v1/cluster?brief=true"
+    route = "/v1/cluster" if output.is_data else "/v1/cluster?brief=true"
     report = connection.run(lambda status, _: status.get(route, ClusterReport))
-    if as_json:
-        print_json(report)
+    if output.is_data:
+        output.print(report)
         return
     headings = ("NODE", ">PINNED", ">SPLIT", ">FREE", ">L3 FRAG", ">NUMA FRAG", ">LARGEST", ">AGE")
     say_table(headings, map(_row, report.nodes))

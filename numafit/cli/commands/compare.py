@@ -3,12 +3,13 @@ from typing import Annotated
 import typer
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.errors import InputError
 from numafit.inputs.samples import Samples
 from numafit.inputs.sources import load_credentials, load_node
 from numafit.observe.variability import shared_nodes, summarize
 from numafit.render.json import warning_keys
-from numafit.render.terminal.output import print_json, warn
+from numafit.render.terminal.output import warn
 from numafit.render.terminal.variability import say_groups, say_neighbours, write_csv
 
 _INPUTS = (
@@ -18,18 +19,18 @@ _INPUTS = (
 
 
 def command(
+    output: Output,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
     machine: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="The machine that CPU lists are of.")
     ] = None,
-    as_json: options.AsJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, a row for each shape.")] = False,
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
     """Measure how much repeated placements differ."""
-    if as_json and as_csv:
-        raise InputError("choose one of --json and --csv")
+    if output.is_data and as_csv:
+        raise InputError("choose one of --csv and --json or -o")
     credentials = load_credentials(token_file, ca_file)
     samples = Samples(load_node(machine, credentials).topology if machine else None, credentials)
     for source in inputs:
@@ -38,8 +39,8 @@ def command(
     if not (groups := summarize(samples.all())):
         raise InputError("; ".join(warnings))
     shared = shared_nodes(samples.simultaneous)
-    if as_json:
-        print_json({"groups": groups, "shared_nodes": shared, **warning_keys(warnings)})
+    if output.is_data:
+        output.print({"groups": groups, "shared_nodes": shared, **warning_keys(warnings)})
         return
     if as_csv:
         write_csv(groups)

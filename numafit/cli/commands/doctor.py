@@ -6,44 +6,38 @@ from typing import Annotated
 import typer
 from rich.text import Text
 
-from numafit.cli import connect, options
+from numafit.cli import options
+from numafit.cli.connect import Connection
+from numafit.cli.output import Output
 from numafit.cluster.checkup import check_cluster
 from numafit.collectors.kubelet import ROOTS, KubeletHints
-from numafit.inputs.sources import load_credentials, load_node
+from numafit.inputs.sources import load_node
 from numafit.observe.checkup import Check, check, check_node
 from numafit.phrases import first_few, printable
-from numafit.render.terminal.output import print_json, say_table
+from numafit.render.terminal.output import say_table
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red"}
 _SECRETS = ("pods", "pki", "kubeconfig", "bootstrap-kubeconfig", "config.json")
 
 
 def command(
+    connection: Connection,
+    output: Output,
     source: Annotated[
         str | None,
         typer.Argument(
             metavar="[SOURCE]", help="A node. Without one: this node, or else the cluster."
         ),
     ] = None,
-    as_json: options.AsJson = False,
     kubelet_root: options.KubeletRoot = None,
     kubelet_config: options.KubeletConfig = None,
     kubelet_flags: options.KubeletFlags = "",
-    url: connect.Url = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    numafit_namespace: connect.OwnNamespace = None,
-    token_file: options.TokenFile = None,
-    ca_file: options.CaFile = None,
 ) -> None:
     """Say what is missing on a node or in a cluster, and how to fix it. Exits 1 on a failure."""
-    credentials = load_credentials(token_file, ca_file)
+    credentials = connection.credentials
     has_cluster = "KUBECONFIG" in os.environ or os.path.exists(os.path.expanduser("~/.kube/config"))
     is_node = any(map(os.path.exists, ROOTS))
-    if source is None and (url or kubeconfig or context or (has_cluster and not is_node)):
-        connection = connect.Connection(
-            url, kubeconfig, context, numafit_namespace, token_file, ca_file
-        )
+    if source is None and (connection.is_given or (has_cluster and not is_node)):
         checks = connection.run(lambda status, api: check_cluster(status, api, credentials))
     else:
         hints = KubeletHints(kubelet_root, kubelet_config, kubelet_flags)
@@ -52,8 +46,8 @@ def command(
             *_exposure(source, kubelet_root),
         ]
     has_failed = any(result.status == "fail" for result in checks)
-    if as_json:
-        print_json({"ok": not has_failed, "checks": checks})
+    if output.is_data:
+        output.print({"ok": not has_failed, "checks": checks})
     else:
         say_table(("", "", ""), map(_row, checks), show_headings=False)
     raise typer.Exit(int(has_failed))

@@ -4,12 +4,13 @@ from urllib.parse import quote
 import typer
 from rich.text import Text
 
-from numafit.cli import connect, options
+from numafit.cli.connect import Connection
+from numafit.cli.output import Output
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.kube.quantity import counted
 from numafit.phrases import printable
-from numafit.render.terminal.output import print_json, say, say_table, span, verdict
+from numafit.render.terminal.output import say, say_table, span, verdict
 from numafit.scheduling.report import Explanation
 from numafit.scheduling.rule import Verdict
 
@@ -17,17 +18,12 @@ _MOST_ROWS = 15
 
 
 def command(
+    connection: Connection,
+    output: Output,
     pod: Annotated[str, typer.Argument(metavar="[NAMESPACE/]POD", help="The pod.")],
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace.")
     ] = None,
-    as_json: options.AsJson = False,
-    url: connect.Url = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    numafit_namespace: connect.OwnNamespace = None,
-    token_file: options.TokenFile = None,
-    ca_file: options.CaFile = None,
 ) -> None:
     """Say why a pod went to its node and not to the others, or why it waits."""
     prefix, _, name = pod.removeprefix("pod/").rpartition("/")
@@ -36,11 +32,9 @@ def command(
         where = prefix or namespace or (api.namespace if api else None) or "default"
         return await status.get(f"/v1/explain/{quote(where, '')}/{quote(name)}", Explanation)
 
-    told = connect.Connection(url, kubeconfig, context, numafit_namespace, token_file, ca_file).run(
-        ask
-    )
-    if as_json:
-        print_json(told)
+    told = connection.run(ask)
+    if output.is_data:
+        output.print(told)
         return
     headline = Text.assemble(
         (printable(told.pod), "bold"),

@@ -12,8 +12,11 @@ from numafit.clients.endpoint import Credentials, is_url
 from numafit.errors import InputError
 from numafit.inputs.token import read_token
 
+log = logging.getLogger(__name__)
+
 
 def command(
+    logs: options.Logs,
     kubeconfig: options.Kubeconfig = None,
     context: options.Context = None,
     port: Annotated[
@@ -43,7 +46,7 @@ def command(
 
     from numafit.api.extender import status_app, verbs_app
     from numafit.api.serve import Listener, serve
-    from numafit.cli.serving import listener, start_logging
+    from numafit.cli.serving import listener
     from numafit.clients.agents import Agents
     from numafit.clients.kubernetes import Kubernetes
     from numafit.extender.service import Extender, ExtenderSettings
@@ -55,7 +58,7 @@ def command(
     status = listener(status_host, status_port, tls_cert, tls_key, token_file)
     credentials = Credentials(read_token(token_file) if token_file else None, ca_file)
     _raise_open_file_limit()
-    start_logging()
+    logs.start()
 
     async def run() -> None:
         async with Kubernetes(kubeconfig, context) as api, Agents(credentials) as agents:
@@ -76,7 +79,7 @@ def command(
             done.pop().result()
 
     def announce() -> None:
-        logging.info("verbs on 127.0.0.1:%d, status on %s:%d", port, status_host, status_port)
+        log.info("verbs on 127.0.0.1:%d, status on %s:%d", port, status_host, status_port)
 
     uvloop.run(run())
 

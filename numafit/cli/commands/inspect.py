@@ -7,6 +7,7 @@ import typer
 from msgspec import Struct
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials, fetch, is_url, route_url
 from numafit.collectors.kubelet import KubeletHints
 from numafit.collectors.processes import read_processes
@@ -19,7 +20,7 @@ from numafit.render.json import decode
 from numafit.render.machine_svg import machine_svg
 from numafit.render.node import node_document, pod_document
 from numafit.render.terminal.node import node_map, say_node, say_pod
-from numafit.render.terminal.output import print_json, warn, write_file
+from numafit.render.terminal.output import warn, write_file
 
 EXAMPLE = files("numafit") / "example.tar.gz"
 
@@ -29,12 +30,12 @@ class _Detail(Struct):
 
 
 def command(
+    output: Output,
     source: Annotated[str, typer.Argument(metavar="[SOURCE]", help=options.SOURCE_HELP)] = "/",
     pod: Annotated[
         str | None,
         typer.Option(metavar="[NAMESPACE/]NAME", help="One pod in detail, with its processes."),
     ] = None,
-    as_json: options.AsJson = False,
     svg: options.Svg = None,
     or_example: Annotated[
         bool, typer.Option("--or-example", help="Where there are no pods, show a packaged capture.")
@@ -57,10 +58,10 @@ def command(
     machine = node_map(node)
     if svg:
         write_file(svg, machine_svg(machine).encode())
-    if pod and as_json:
-        print_json(pod_document(node, _find(node, pod), processes))
-    elif as_json:
-        print_json(node_document(node))
+    if pod and output.is_data:
+        output.print(pod_document(node, _find(node, pod), processes))
+    elif output.is_data:
+        output.print(node_document(node))
     else:
         say_pod(node, _find(node, pod), processes) if pod else say_node(machine)
         warn(node.warnings)

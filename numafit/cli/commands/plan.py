@@ -6,20 +6,21 @@ from typing import Annotated, Any, Literal
 import typer
 from msgspec.structs import asdict, replace
 
-from numafit.cli import connect, options
+from numafit.cli import options
+from numafit.cli.connect import Connection
+from numafit.cli.output import Output
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.clients.surroundings import read_budgets, read_volumes
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, located
 from numafit.inputs.samples import Samples
-from numafit.inputs.sources import load_credentials
 from numafit.kube.quantity import parse_duration
 from numafit.observe.variability import median_run_times, summarize
 from numafit.phrases import printable
 from numafit.render.history import Variability
 from numafit.render.json import decode
-from numafit.render.terminal.output import console, print_json, say, warn
+from numafit.render.terminal.output import console, say, warn
 from numafit.render.terminal.plan import say_plan
 from numafit.scheduling.plans.empty import RunTimes, compact, recover
 from numafit.scheduling.plans.movable import Rules
@@ -36,6 +37,8 @@ def _only(kind: str, metavar: str, help: str, **bounds: Any) -> Any:
 
 
 def command(
+    connection: Connection,
+    output: Output,
     kind: Annotated[
         Literal["recover", "rebalance", "compact"], typer.Argument(help="What to plan.")
     ],
@@ -54,7 +57,6 @@ def command(
         str, typer.Option(metavar="TIME", help="Leave a moved workload alone.")
     ] = "1h",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="To wait for each landing.")] = "5m",
-    as_json: options.AsJson = False,
     min_gain: Annotated[
         float,
         _only("rebalance", "SHARE", "Fragmentation, or load, that a move must remove.", min=0),
@@ -68,12 +70,6 @@ def command(
         list[str] | None,
         _only("compact", "INPUT", "Run times from this, as compare would read it."),
     ] = None,
-    url: connect.Url = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    numafit_namespace: connect.OwnNamespace = None,
-    token_file: options.TokenFile = None,
-    ca_file: options.CaFile = None,
 ) -> None:
     """Plan moves: recover a NODE's pods, rebalance split pods, or compact the cluster."""
     if (kind == "recover") != (node is not None):
@@ -86,7 +82,7 @@ def command(
         include_jobs=include_jobs,
         cool_down_seconds=options.parsed("--cool-down", parse_duration, cool_down),
     )
-    samples = Samples(None, load_credentials(token_file, ca_file))
+    samples = Samples(None, connection.credentials)
     for source in history or ():
         samples.read(source)
     given_times = median_run_times(summarize(samples.all()))
@@ -102,16 +98,14 @@ def command(
         make,
         rules,
         kind == "compact",
-        as_json,
+        output,
         apply,
         options.parsed("--timeout", parse_duration, timeout),
     )
     if saved:
         job.show(_load(saved, lambda report: make(report, rules, {})))
     else:
-        connect.Connection(url, kubeconfig, context, numafit_namespace, token_file, ca_file).run(
-            job.run, apply
-        )
+        connection.run(job.run, apply)
 
 
 @dataclass(frozen=True)
@@ -119,7 +113,7 @@ class _Job:
     make: Callable[[ClusterReport, Rules, RunTimes], Plan]
     rules: Rules
     wants_run_times: bool
-    as_json: bool
+    output: Output
     apply: bool
     landing_seconds: float
 
@@ -136,15 +130,15 @@ class _Job:
         warn(report.warnings)
         if not (api and self.apply):
             return self.show(plan)
-        if not self.as_json:
+        if not self.output.is_data:
             say_plan(plan)
         applier, stopped = Applier(api, status, report, rules, self.landing_seconds, _tell), None
         try:
             await applier.apply(plan)
         except (Stopped, InputError) as error:
             stopped = str(error)
-        if self.as_json:
-            print_json(asdict(plan) | {"applied": len(applier.done), "stopped": stopped})
+        if self.output.is_data:
+            self.output.print(asdict(plan) | {"applied": len(applier.done), "stopped": stopped})
         _tell(
             f"made {len(applier.done)} of {len(plan.moves)} moves"
             + (f"; stopped: {stopped}" if stopped else "")
@@ -152,8 +146,8 @@ class _Job:
         raise typer.Exit(1 if stopped else 0)
 
     def show(self, plan: Plan) -> None:
-        if self.as_json:
-            return print_json(plan)
+        if self.output.is_data:
+            return self.output.print(plan)
         say_plan(plan)
         return (
             say("", "Nothing was changed: that takes --apply.")

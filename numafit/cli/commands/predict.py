@@ -7,6 +7,7 @@ from rich.text import Text
 
 from numafit.cli import kubelet_overrides as overrides
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.errors import InputError
 from numafit.inputs.manifest import load_pod
 from numafit.inputs.sources import load_credentials, load_node
@@ -24,7 +25,6 @@ from numafit.render.owners import Map, map_of
 from numafit.render.terminal.machine_map import machine_map, mark
 from numafit.render.terminal.output import (
     console,
-    print_json,
     say,
     say_table,
     span,
@@ -35,6 +35,7 @@ from numafit.render.terminal.output import (
 
 
 def command(
+    output: Output,
     source: options.Source,
     cpus: Annotated[
         str | None, typer.Option(metavar="N", help="A Guaranteed pod of this many CPUs.")
@@ -46,7 +47,6 @@ def command(
     empty: Annotated[
         bool, typer.Option("--empty", help="Leave out the pods that are there.")
     ] = False,
-    as_json: options.AsJson = False,
     svg: options.Svg = None,
     reserved_cpus: overrides.Reserved = None,
     kube_reserved_cpu: overrides.ReservedAmount = None,
@@ -62,7 +62,7 @@ def command(
     request = _request(cpus, pod)
     node = load_node(source, load_credentials(token_file, ca_file))
     node = replace(node, pods=()) if empty else node
-    model, doubts = overrides.overridden_kubelet(
+    model, assumed = overrides.overridden_kubelet(
         node,
         kubelet_version,
         reserved_cpus,
@@ -72,6 +72,7 @@ def command(
         topology_manager_scope,
         topology_manager_policy_options,
     )
+    doubts: list[str] = [*assumed]
     if node.kubelet.other_allocator:
         doubts.append("something other than kubelet pins CPUs on this node")
     if node.topology.l3_extents:
@@ -87,9 +88,9 @@ def command(
     machine = _map(node, model, prediction)
     if svg:
         write_file(svg, machine_svg(machine).encode())
-    if as_json:
+    if output.is_data:
         containers = prediction.containers.items()
-        print_json(
+        output.print(
             {
                 "rejected": prediction.rejected,
                 "containers": {

@@ -2,12 +2,14 @@ from typing import Annotated, Any
 
 import typer
 
-from numafit.cli import connect, options
+from numafit.cli import options
+from numafit.cli.connect import Connection
+from numafit.cli.output import Output
 from numafit.clients.kubernetes import ApiError, Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.errors import InputError
 from numafit.kube.quantity import format_duration, parse_duration
-from numafit.render.terminal.output import UNKNOWN, print_json, say, say_table, warn
+from numafit.render.terminal.output import UNKNOWN, say, say_table, warn
 from numafit.scheduling.plans.idle import idle_pods
 from numafit.scheduling.report import ClusterReport
 from numafit.upkeep.reclaim import Action, Reclaimer
@@ -16,6 +18,8 @@ Row = dict[str, Any]
 
 
 def command(
+    connection: Connection,
+    output: Output,
     idle: Annotated[
         str, typer.Option(metavar="TIME", help="How long a pod must have been idle.")
     ] = "24h",
@@ -23,13 +27,6 @@ def command(
         str, typer.Option(metavar="TIME", help="How long finished pods are kept.")
     ] = "24h",
     apply: options.Apply = False,
-    as_json: options.AsJson = False,
-    url: connect.Url = None,
-    kubeconfig: options.Kubeconfig = None,
-    context: options.Context = None,
-    numafit_namespace: connect.OwnNamespace = None,
-    token_file: options.TokenFile = None,
-    ca_file: options.CaFile = None,
 ) -> None:
     """List idle pinned pods and old finished ones; stop or delete them where that is allowed."""
     idle_seconds = options.parsed("--idle", parse_duration, idle)
@@ -62,12 +59,9 @@ def command(
             found["finished"].append(named | await _outcome(reclaimer, item.action, apply))
         return found
 
-    connection = connect.Connection(
-        url, kubeconfig, context, numafit_namespace, token_file, ca_file
-    )
     found = connection.run(work, needs_api=True)
     rows = found["idle"] + found["finished"]
-    print_json(found) if as_json else _say(found, idle, apply)
+    output.print(found) if output.is_data else _say(found, idle, apply)
     failures = [f"could not {row['action']}: {row['error']}" for row in rows if row["error"]]
     warn(failures)
     raise typer.Exit(1 if failures else 0)

@@ -3,20 +3,20 @@ from typing import Annotated, Any
 
 import typer
 
-from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.collectors.text import read_text
 from numafit.errors import InputError
 from numafit.kube.quantity import counted
 from numafit.kubelet.trace import Add, Decision, Header, Remove, decide, recorded, traced_kubelet
 from numafit.render.json import decode
-from numafit.render.terminal.output import print_json, say, say_table
+from numafit.render.terminal.output import say, say_table
 
 _STEP: Any = Add | Remove
 
 
 def command(
+    output: Output,
     trace: Annotated[Path, typer.Argument(metavar="TRACE", help="Decisions of a real kubelet.")],
-    as_json: options.AsJson = False,
 ) -> None:
     """Check the kubelet model against a recorded trace."""
     decisions: list[Decision] = []
@@ -36,8 +36,8 @@ def command(
         except InputError as error:
             what = "not a trace's header: " if header is None else ""
             raise InputError(f"{trace}: line {number}: {what}{error}") from error
-    if as_json:
-        print_json({"decisions": decisions, "disagreements": len(wrong)})
+    if output.is_data:
+        output.print({"decisions": decisions, "disagreements": len(wrong)})
         return
     say(f"{counted(len(decisions), 'decision')}, {counted(len(wrong), 'disagreement')}")
     if wrong:

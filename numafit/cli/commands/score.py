@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.errors import InputError
 from numafit.inputs.sources import load_credentials, load_node
 from numafit.machine.cpuset import CpuSet
@@ -11,15 +12,15 @@ from numafit.machine.topology import oddities
 from numafit.observe.node import Node
 from numafit.render.owners import map_of
 from numafit.render.terminal.machine_map import machine_map
-from numafit.render.terminal.output import console, print_json, say, say_score, warn
+from numafit.render.terminal.output import console, say, say_score, warn
 
 
 def command(
+    output: Output,
     source: options.Source,
     cpus: Annotated[
         list[str], typer.Argument(metavar="CPUS", help="A list such as 0-3,8.", show_default=False)
     ],
-    as_json: options.AsJson = False,
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
@@ -29,8 +30,8 @@ def command(
         raise InputError("the CPU list is empty")
     node = load_node(source, load_credentials(token_file, ca_file))
     result = score(node.topology, wanted)
-    if as_json:
-        print_json(result)
+    if output.is_data:
+        output.print(result)
     else:
         say_score(result)
         say()

@@ -9,6 +9,7 @@ import typer
 from msgspec.structs import asdict
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.collectors.own_cgroup import read_own_cpuset
 from numafit.collectors.sysfs import read_topology
 from numafit.errors import InputError
@@ -16,7 +17,7 @@ from numafit.inputs.hosts import naming, open_host
 from numafit.kube.quantity import parse_duration
 from numafit.machine.score import score
 from numafit.render.json import encode
-from numafit.render.terminal.output import print_json, say, say_score, write_file
+from numafit.render.terminal.output import say, say_score, write_file
 
 
 def _label(help: str) -> Any:
@@ -24,11 +25,11 @@ def _label(help: str) -> Any:
 
 
 def command(
+    output: Output,
     timed: Annotated[
         list[str] | None,
         typer.Argument(metavar="[-- COMMAND...]", help="Run this, and report how long it took."),
     ] = None,
-    as_json: options.AsJson = False,
     hold: Annotated[
         str, typer.Option(metavar="TIME", help="Stay at least this long, keeping the CPUs.")
     ] = "0s",
@@ -53,8 +54,8 @@ def command(
     document = asdict(result) | {"mems": mems} | labels | timing
     if save:
         write_file(save, encode(document) + b"\n")
-    if as_json:
-        print_json(document, indent=0)  # one line survives `kubectl logs` of many pods at once
+    if output.is_data:
+        output.print(document, indent=0)  # one line survives `kubectl logs` of many pods at once
     else:
         say_score(result)
         say(f"memory nodes {mems or 'unknown'}", *([f"took {seconds} s"] if timed else []))

@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.errors import InputError
 from numafit.inputs.scenario import load_scenario
 from numafit.inputs.sources import load_credentials
@@ -14,7 +15,6 @@ from numafit.render.plot import plot_svg
 from numafit.render.terminal.output import (
     UNKNOWN,
     percent,
-    print_json,
     say,
     say_table,
     warn,
@@ -29,17 +29,17 @@ _POLICY_HELP = f"{', '.join(POLICIES)}; repeatable. By default all, or with --js
 
 
 def command(
+    output: Output,
     scenario: Annotated[Path, typer.Argument(metavar="SCENARIO", help="JSON or YAML.")],
     policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_POLICY_HELP)] = None,
     strategy: options.StrategyFlag = "pack",
-    as_json: options.AsJson = False,
     log: Annotated[bool, typer.Option("--log", help="Print what happens, line by line.")] = False,
     svg: options.Svg = None,
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
     """Play a scenario under our rule and under simpler ones."""
-    names = list(dict.fromkeys(policy or ([OURS] if as_json or log else POLICIES)))
+    names = list(dict.fromkeys(policy or ([OURS] if output.is_data or log else POLICIES)))
     if unknown := [name for name in names if name not in POLICIES]:
         raise InputError(f"--policy: {unknown[0]!r} is not one of {', '.join(POLICIES)}")
     loaded, doubts = load_scenario(scenario, load_credentials(token_file, ca_file))
@@ -50,9 +50,9 @@ def command(
     if svg:
         write_file(svg, plot_svg(scenario.stem, outcomes).encode())
     first, summaries = outcomes[0], [outcome.summary for outcome in outcomes]
-    if as_json:
+    if output.is_data:
         own = {"placements": first.placements, "summary": first.summary}
-        print_json(own | {"comparison": summaries, **warning_keys(doubts)})
+        output.print(own | {"comparison": summaries, **warning_keys(doubts)})
         return
     if log:
         typer.echo("\n".join(map(printable, first.log)))

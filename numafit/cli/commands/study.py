@@ -6,6 +6,7 @@ import typer
 import yaml
 
 from numafit.cli import options
+from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.study import Study, job, run_job
@@ -14,11 +15,12 @@ from numafit.inputs.samples import Samples
 from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.variability import shared_nodes, summarize
 from numafit.render.json import warning_keys
-from numafit.render.terminal.output import console, print_json, warn, write_file
+from numafit.render.terminal.output import console, warn, write_file
 from numafit.render.terminal.variability import say_groups
 
 
 def command(
+    output: Output,
     image: Annotated[
         str, typer.Option(metavar="NAME", help="An image with numafit, and the command.")
     ],
@@ -40,7 +42,6 @@ def command(
         Path | None, typer.Option(metavar="FILE", help="Keep results for compare.")
     ] = None,
     apply: options.Apply = False,
-    as_json: options.AsJson = False,
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="Where to run.")
     ] = None,
@@ -55,7 +56,7 @@ def command(
     schedulers = scheduler or ["default-scheduler", "numafit"]
     if not apply:
         first = job(study, schedulers[0], 1)
-        print_json(first) if as_json else typer.echo(
+        output.print(first) if output.is_data else typer.echo(
             yaml.safe_dump(first, sort_keys=False), nl=False
         )
         warn([f"this is the first of {repeats * len(schedulers)} Jobs; --apply runs them"])
@@ -85,8 +86,8 @@ def command(
     samples = Samples(None, Credentials())
     samples.read_text("\n".join(reports), "the pods' reports")
     groups = summarize(samples.all())
-    if as_json:
-        print_json(
+    if output.is_data:
+        output.print(
             {"groups": groups, "shared_nodes": shared_nodes(samples.all()), **warning_keys(losses)}
         )
     else:

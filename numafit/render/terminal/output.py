@@ -1,11 +1,9 @@
 """Writing to the terminal and to files."""
 
 import os
-import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-import msgspec
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -13,7 +11,6 @@ from rich.text import Text
 from numafit.errors import InputError
 from numafit.machine.score import LevelScore, Score
 from numafit.phrases import printable
-from numafit.render.json import encode
 
 UNKNOWN = "?"
 
@@ -81,10 +78,6 @@ def say_score(score: Score) -> None:
         for name, level in (("L3", score.l3), ("NUMA", score.numa))
     ]
     say_table(("", "CPUS IN EACH", ">SPANNED/MINIMUM", ">FRAGMENTATION"), rows)
-
-
-def print_json(value: object, indent: int = 2) -> None:
-    sys.stdout.write(msgspec.json.format(encode(value), indent=indent).decode() + "\n")
 
 
 def write_file(path: Path, content: bytes) -> None:
