@@ -80,6 +80,11 @@ class CgroupFiles:
         name = "memory.limit_in_bytes" if "memory" in self._mounts.v1 else "memory.max"
         return _limit(self._read(self._memory, path, name))
 
+    def reclaimable_memory(self, path: str) -> int | None:
+        """Inactive page cache, which kubelet leaves out of the working set."""
+        key = "\ntotal_inactive_file " if "memory" in self._mounts.v1 else "\ninactive_file "
+        return _field("\n" + self._read(self._memory, path, "memory.stat"), key)
+
     def totals(self, path: str) -> Fields:
         """A pod's counters. They include its children's, so nothing is added up."""
         stat = "" if "cpuacct" in self._mounts.v1 else self._read(self._cpu, path, "cpu.stat")
@@ -162,8 +167,7 @@ class CgroupFiles:
         limit = self.memory_limit(path)
         peak = self._read(mount, path, "memory.max_usage_in_bytes" if old else "memory.peak")
         if limit and (fields["memory_bytes"] or 0) >= limit * _NEAR_LIMIT:
-            key = "\ntotal_inactive_file " if old else "\ninactive_file "
-            fields["memory_reclaimable_bytes"] = _field(self._read(mount, path, "memory.stat"), key)
+            fields["memory_reclaimable_bytes"] = self.reclaimable_memory(path)
         fields["memory_limit_bytes"], fields["memory_peak_bytes"] = limit, _field(peak, "")
         fields["memory_by_numa_node"] = self._numa_memory(path, old)
         return fields

@@ -71,6 +71,9 @@ class PodReader:
         # v1 counts a kill only where it happened; v2's pod also remembers replaced containers.
         kills = [totals["oom_kills"], _summed(containers)["oom_kills"]]
         totals["oom_kills"] = max((count for count in kills if count is not None), default=None)
+        roots = [*folders.paths[:1], *folders.strays.values()]
+        cached = [size for size in map(self._files.reclaimable_memory, roots) if size is not None]
+        totals["memory_reclaimable_bytes"] = sum(cached) if cached else None
         namespace, name = (
             (named.namespace, named.pod)
             if named

@@ -13,10 +13,12 @@ from msgspec import Raw, Struct, field
 
 from numafit.errors import InputError
 from numafit.kube import objects, selectors
+from numafit.kube.eviction import HAS_EMPTY_DIR, may_lose_volume, protection_of
 from numafit.kube.objects import ClusterNode, ClusterPod, Controller
 from numafit.kube.podspec import parse_pod_spec
 from numafit.kube.quantity import parse_count, parse_duration, parse_millis
 from numafit.kube.request import PodRequest
+from numafit.kube.resize import resources_in_force
 from numafit.kubelet.options import parse_version
 from numafit.render.json import decode, encode
 
@@ -24,11 +26,6 @@ Required = TypeVar("Required")
 Preferred = TypeVar("Preferred")
 
 _NULL = Raw(b"null")
-_MARKS = {
-    "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
-    "karpenter.sh/do-not-disrupt": "true",
-    "karpenter.sh/do-not-evict": "true",
-}
 _NODE_MARKS = (
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
@@ -90,6 +87,7 @@ class _Claim(Camel):
 
 
 class _Volume(Camel):
+    name: str = ""
     empty_dir: dict[str, Any] | None = None
     host_path: dict[str, Any] | None = None
     ephemeral: dict[str, Any] | None = None
@@ -114,6 +112,7 @@ class _PodSpec(Camel):
 class _Condition(Camel):
     type: str
     status: str
+    reason: str = ""
     message: str = ""
     last_transition_time: datetime | None = None
 
@@ -127,6 +126,9 @@ class _State(Camel):
 
 
 class _ContainerStatus(Camel):
+    name: str = ""
+    resources: Raw = _NULL
+    allocated_resources: Raw = _NULL
     state: _State = field(default_factory=_State)
 
 
@@ -138,6 +140,8 @@ class _PodStatus(Camel):
     start_time: datetime | None = None
     conditions: list[_Condition] = []
     container_statuses: list[_ContainerStatus] = []
+    init_container_statuses: list[_ContainerStatus] = []
+    resize: str = ""  # a condition says this from Kubernetes 1.33 on
 
 
 class ApiPod(Camel):
@@ -202,7 +206,11 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         b'{"selector":%s,"affinity":%s,"tolerations":%s,"spread":%s}' % wishes
     )
     asked = {"containers": spec.containers, "initContainers": spec.init_containers}
-    request = _request(encode(asked | {"resources": spec.resources, "overhead": spec.overhead}))
+    request = _request(
+        encode(asked | {"resources": spec.resources, "overhead": spec.overhead}),
+        _running_sizes(status),
+        _is_resize_infeasible(status),
+    )
     require, wait = notes.get(objects.REQUIRE, "").strip().lower() or None, notes.get(objects.WAIT)
     problem = None
     if require not in (None, "numa", "l3"):
@@ -234,6 +242,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         started=seconds(status.start_time),
         finished=_finished(status),
         terminating=meta.deletion_timestamp is not None,
+        ready=any((c.type, c.status) == ("Ready", "True") for c in status.conditions),
         status_reason=status.reason,
         unscheduled=next(refusals, None),
         require=None if problem else require,
@@ -242,6 +251,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         ttl_seconds=_duration(notes.get(objects.TTL)),
         moved_at=_instant(notes.get(objects.MOVED_AT)),
         keep=meta.is_kept,
+        protection=protection_of(notes),
         stays=_why_it_stays(pod, request, constraints),
     )
 
@@ -256,6 +266,7 @@ def cluster_node(node: ApiNode) -> ClusterNode:
     is_marked = any(meta.annotations.get(mark) == "true" for mark in _NODE_MARKS)
     return ClusterNode(
         name=sys.intern(meta.name),
+        uid=meta.uid,
         millicpus=parse_millis(amounts.get("cpu", 0)),
         memory_bytes=parse_count(amounts.get("memory", 0)),
         max_pods=parse_count(amounts.get("pods", 0)),
@@ -267,7 +278,7 @@ def cluster_node(node: ApiNode) -> ClusterNode:
         )
         or 0.0,
         cordoned=node.spec.unschedulable,
-        keep=meta.is_kept or is_marked or "node-role.kubernetes.io/control-plane" in meta.labels,
+        keep=meta.is_kept or is_marked or objects.CONTROL_PLANE in meta.labels,
         kubelet_version=version,
     )
 
@@ -285,9 +296,26 @@ def _interned(labels: dict[str, str]) -> dict[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
 
 
+def _running_sizes(status: _PodStatus) -> bytes:
+    sizes = {
+        c.name: {"resources": c.resources, "allocatedResources": c.allocated_resources}
+        for c in (*status.container_statuses, *status.init_container_statuses)
+    }
+    return encode(sizes)
+
+
+def _is_resize_infeasible(status: _PodStatus) -> bool:
+    reasons = (c.reason for c in status.conditions if c.type == "PodResizePending")
+    return "Infeasible" in (status.resize, *reasons)
+
+
 @lru_cache(maxsize=2048)
-def _request(spec: bytes) -> PodRequest:
-    return parse_pod_spec(decode(spec, dict[str, Any]))
+def _request(spec_json: bytes, sizes_json: bytes, is_resize_infeasible: bool) -> PodRequest:
+    spec, sizes = decode(spec_json, dict[str, Any]), decode(sizes_json, dict[str, Any])
+    for container in (*spec["containers"], *spec["initContainers"]):
+        status = sizes.get(container["name"], {})
+        container["resources"] = resources_in_force(container, status, is_resize_infeasible)
+    return parse_pod_spec(spec)
 
 
 @lru_cache(maxsize=2048)
@@ -328,20 +356,24 @@ def _finished(status: _PodStatus) -> float | None:
 
 def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints) -> str | None:
     spec, notes = pod.spec, pod.metadata.annotations
-    if mark := next((key for key, value in _MARKS.items() if notes.get(key) == value), None):
-        return f"it is marked {mark}"
-    for volume in spec.volumes:
-        on_disk = volume.empty_dir is not None and volume.empty_dir.get("medium") != "Memory"
-        if on_disk or volume.host_path is not None or volume.ephemeral is not None:
-            return "it has local storage"
+    if (protection := protection_of(notes)) and protection.seconds is None:
+        return f"it is marked {protection.annotation}"
+    if "numafit/gang-size" in notes:
+        return "it is a member of a gang"
+    needed = [volume for volume in spec.volumes if not may_lose_volume(notes, volume.name)]
+    if any(v.host_path is not None for v in needed) or any(v.ephemeral for v in spec.volumes):
+        return "it has local storage"
     if any(port.host_port for c in (*spec.containers, *spec.init_containers) for port in c.ports):
         return "it has a host port"
-    if wants.required_apart or wants.required_near:
+    if wants.required_near:
         return "it has required pod affinity"
     if any(spread.when_unsatisfiable == "DoNotSchedule" for spread in wants.spread):
         return "it has a hard spread constraint"
     if request.devices or spec.resource_claims or any(c.hugepages for c in request.containers):
         return "it needs devices or hugepages, which plans do not count"
+    # This comes last because a flag can waive it, and must not waive the others with it.
+    if any(v.empty_dir is not None and v.empty_dir.get("medium") != "Memory" for v in needed):
+        return HAS_EMPTY_DIR
     return None
 
 

@@ -1,5 +1,7 @@
 """What plans need from the API server besides pods and nodes: volumes and disruption budgets."""
 
+from typing import Any
+
 from msgspec import field
 
 from numafit.clients.kubernetes import Kubernetes
@@ -23,8 +25,8 @@ class _VolumeAffinity(Camel):
 class _VolumeSpec(Camel):
     claim_ref: _ClaimReference | None = None
     node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
-    local: object = None
-    host_path: object = None
+    local: dict[str, Any] | None = None
+    host_path: dict[str, Any] | None = None
 
 
 class _Phase(Camel):

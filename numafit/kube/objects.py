@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from numafit.kube.eviction import Protection
 from numafit.kube.request import PodRequest
 from numafit.kube.resources import Resources
 from numafit.kube.selectors import Constraints, Taint
@@ -9,6 +10,8 @@ from numafit.kube.selectors import Constraints, Taint
 REQUIRE, WAIT, KEEP, TTL = "numafit/require", "numafit/wait", "numafit/keep", "numafit/ttl"
 WORKLOAD, RUN = "numafit/workload", "numafit/run"
 WOKEN_AT, MOVED_AT = "numafit/woken-at", "numafit/moved-at"
+CORDONED_BY = "numafit/cordoned-by"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
 
 
@@ -36,6 +39,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     started: float | None = None
     finished: float | None = None
     terminating: bool = False
+    ready: bool = True
     status_reason: str | None = None  # kubelet's, if it rejected the pod
     unscheduled: str | None = None  # the scheduler's words, while it has found no node
     require: str | None = None
@@ -44,6 +48,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     ttl_seconds: float | None = None
     moved_at: float | None = None
     keep: bool = False
+    protection: Protection | None = None
     stays: str | None = None  # what in its own spec rules out evicting it
 
     @property
@@ -64,6 +69,17 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
         """Other controllers make the new pod while the old one still holds its CPUs."""
         return self.controller is not None and self.controller.kind == "StatefulSet"
 
+    def why_protected(self, now: float) -> str | None:
+        """The mark by which it asks to be left running, if that is in force."""
+        if self.keep:
+            return f"it is marked {KEEP}"
+        if self.protection is None:
+            return None
+        seconds = self.protection.seconds
+        if seconds is not None and self.started is not None and now >= self.started + seconds:
+            return None
+        return f"it is marked {self.protection.annotation}"
+
     def requirement(self, now: float) -> str | None:
         has_lapsed = self.wait_seconds is not None and now >= self.created + self.wait_seconds
         return None if has_lapsed or not self.request.exclusive_cpus else self.require
@@ -71,6 +87,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
 
 class ClusterNode(Struct, frozen=True, kw_only=True, gc=False):
     name: str
+    uid: str = ""
     millicpus: int  # allocatable
     memory_bytes: int
     max_pods: int = 110

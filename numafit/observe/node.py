@@ -94,6 +94,7 @@ class Pod(Struct, frozen=True, kw_only=True):
     placement: Score | None = None  # of the union of its running exclusive containers
     cpu_seconds: float | None = None
     memory_bytes: int | None = None
+    memory_reclaimable_bytes: int | None = None  # idle page cache; the rest is its working set
     oom_kills: int | None = None  # remembers containers that have since been replaced
     usage: Usage | None = None
     containers: tuple[Container, ...] = ()

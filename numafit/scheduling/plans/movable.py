@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from numafit.kube.objects import KEEP, ClusterPod
+from numafit.kube.objects import ClusterPod
 from numafit.kube.quantity import format_duration
 from numafit.kube.selectors import LabelSelector
 from numafit.scheduling.plans.board import Volumes
@@ -51,8 +51,10 @@ class Movability:
             return "it is a Job's, and would lose its work; see --include-jobs"
         if kind not in (*_REPLACING, "Job"):
             return f"its controller, a {kind}, is unknown"
-        if pod.keep:
-            return f"it is marked {KEEP}"
+        if reason := pod.why_protected(self._report.time):
+            return reason
+        if pod.constraints.required_apart:
+            return "it has required pod affinity"
         if pod.stays or pod.bad_annotation:
             return pod.stays or "its numafit annotations are invalid"
         if pod.scheduler != self._report.scheduler:
