@@ -1,77 +1,164 @@
-import { cpuList, el, every, facts, faint, figures, fill, get, percent, span, table, variabilityTable } from "./common.js";
+// The cluster's page.
+import { matchesSearch, navigate, onNavigation, searchText, setting } from "./address.js";
+import { el, facts, faint, figures, fill, linkButton } from "./dom.js";
+import { alignment, counted, duration, percent, podLabel, spanned } from "./format.js";
+import { assignMarks, badge, machineMap } from "./machine.js";
+import { showDetails, showHint } from "./panel.js";
+import { get, pathOf, poll } from "./poll.js";
+import { getVariability, longTable, rowLimit, table, variabilityTable } from "./tables.js";
+import { nextPodText, nodeTiles } from "./tiles.js";
 
-let cluster, selected, explained;
+const EXPLAINED_NODES = 10;
+let cluster, groups;
+let fetched = {}; // for the selection: its `route`, and a `reply` or an `error`
 
-function showNode(name) {
-  [selected, explained] = [name, null];
-  draw();
+const showPod = (label) => navigate({ pod: label, node: "" });
+const podButton = (label) => linkButton(label, label, () => showPod(label));
+const nodeButton = (name, key) => linkButton(name, `${name} ${key}`, () => navigate({ node: name, pod: "" }));
+const sumOf = (nodes, key) => nodes.reduce((total, node) => total + (node[key] ?? 0), 0);
+
+function drawFigures() {
+  const { nodes, predictions } = cluster;
+  const known = nodes.filter((node) => node.split_pods != null);
+  const unknownPods = sumOf(nodes, "unknown_pods");
+  const checked = (predictions.exact ?? 0) + (predictions.wrong ?? 0);
+
+  function podCount(name, key, kind) {
+    const count = sumOf(nodes, key).toLocaleString("en");
+    if (!known.length) return [name, null, "doubtful"];
+    return unknownPods ? [name, `≥ ${count}`, `${kind} doubtful`] : [name, count, kind];
+  }
+  fill("figures", figures([
+    ["nodes known", `${known.length} of ${nodes.length}`, known.length < nodes.length ? "doubtful" : ""],
+    podCount("pinned pods", "pinned_pods", ""),
+    podCount("split", "split_pods", sumOf(nodes, "split_pods") ? "alarming" : ""),
+    unknownPods > 0 && ["pods unknown", unknownPods.toLocaleString("en"), "doubtful"],
+    ["waiting", cluster.waiting, cluster.waiting ? "alarming" : ""],
+    checked > 0 && [`exact, of ${counted(checked, "prediction")}`, percent(predictions.exact / checked, 1)],
+  ]));
 }
 
-async function explain(pod) {
-  selected = null;
-  explained = await get(`v1/explain/${pod.split("/").map(encodeURIComponent).join("/")}`).catch((error) => ({ pod, nodes: [], notes: [error.message] }));
-  draw();
+function drawNodes() {
+  const nodes = cluster.nodes.filter((node) => matchesSearch(node.name));
+  const { legend, tiles } = nodeTiles(nodes, cluster.next_pod_cpus);
+  const caption = cluster.next_pod_cpus ? `by what a pod of ${counted(cluster.next_pod_cpus, "CPU")} would get` : "by their pinned pods";
+  fill("nodes-caption", searchText() ? `${nodes.length} of ${cluster.nodes.length}, ${caption}` : caption);
+  fill("legend", legend);
+  fill("nodes", tiles);
 }
 
-function tile(node) {
-  const level = node.free?.l3?.fragmentation;
-  const lines = node.free
-    ? [`${cpuList(node.free.cpus).length} free, fits ${node.largest_aligned}`, `frag ${level?.toFixed(2) ?? "?"}, ${node.split_pods} split`]
-    : ["unpredictable", "\u00a0"];
-  const properties = { class: node.free ? "tile" : "tile unknown", title: node.name, "aria-pressed": node.name === selected };
-  const behaviour = { "data-key": node.name, style: { "--level": level ?? 0 }, onclick: () => showNode(node.name) };
-  return el("button", { ...properties, ...behaviour }, el("b", {}, node.name), lines.map((line) => el("span", {}, line)));
+// A table that is left out, heading and all, while it has no rows.
+function optionalTable(id, title, options) {
+  const section = el("section", {}, longTable({ name: id, redraw: draw, ...options }));
+  fill(id, options.items.length > 0 && [el("h2", {}, title), section]);
 }
 
-function nodeDetail(node) {
+function drawTables() {
+  optionalTable("waiting", "Waiting pods", {
+    headings: ["Pod", "CPUs", "For", "Why"],
+    items: (cluster.waiting_pods ?? []).filter(({ pod }) => matchesSearch(pod)),
+    toRow: ({ pod, cpus, since, reason }) => [podButton(pod), cpus || "shared", duration(cluster.time - since), reason],
+  });
+  fill("worst", longTable({
+    name: "worst",
+    headings: ["Pod", "Node", "CPUs", "L3", "NUMA"],
+    items: cluster.worst_pods,
+    total: cluster.worst_pods_total,
+    toRow: ({ pod, node, placement }) => [podButton(pod), nodeButton(node, pod), placement.cpus, spanned(placement.l3), spanned(placement.numa)],
+    whenEmpty: "No pod is known to be split.",
+    redraw: refreshCluster,
+  }));
+}
+
+function nodePicture(picture) {
+  assignMarks(picture.pods);
+  const toRow = (pod) => [badge(pod), podButton(podLabel(pod)), pod.placement.cpus, alignment(pod.placement)];
   return [
-    el("h2", {}, node.name),
+    machineMap(picture, null, (pod) => showPod(podLabel(pod))),
+    picture.pods.length > 0 && table(["", "Pod", "CPUs", "Fit"], picture.pods.map(toRow)),
+  ];
+}
+
+function nodeDetails(node, picture) {
+  return [
     node.why_unpredictable && el("p", { class: "bad" }, `Cannot be predicted: ${node.why_unpredictable}.`),
     node.approximate.map((reason) => faint(`Approximate: ${reason}.`)),
     facts([
       ["Free CPUs", node.free ? node.free.cpus || "none" : "?"],
-      ["Their shape", node.free?.shape ?? "?"],
-      ["Largest aligned pod", node.largest_aligned ?? "?"],
-      ["Pinned pods", `${node.pinned_pods ?? "?"}, of which ${node.split_pods ?? "?"} split and ${node.in_flight} in flight`],
-      ["Mean use", node.usage ? `${node.usage.cpus} CPUs` : "?"],
-      ["Data age", node.age_seconds == null ? "?" : `${Math.round(node.age_seconds)} s`],
+      node.free?.l3 && ["Their L3 fragmentation", node.free.l3.fragmentation.toFixed(2)],
+      ["Largest aligned pod", node.unschedulable ? `none: ${node.unschedulable}` : (node.largest_aligned ?? "?")],
+      node.next_pod && [`A pod of ${counted(cluster.next_pod_cpus, "CPU")}`, nextPodText(node.next_pod)],
+      node.in_flight > 0 && ["Pods about to start", node.in_flight],
+      node.unknown_pods > 0 && ["Pods with unknown CPUs", node.unknown_pods],
+      node.usage && ["Mean use", `${node.usage.cpus} CPUs`],
+      ["Its agent last replied", node.age_seconds == null ? "never" : `${duration(node.age_seconds)} ago`],
     ]),
+    picture && nodePicture(picture),
   ];
 }
 
-function explanation({ pod, nodes, notes }) {
-  const rows = nodes.slice(0, 10).map((v) => [v.node, v.refused ?? v.placement?.cpus ?? v.detail, span(v.placement?.l3), span(v.placement?.numa)]);
-  return [el("h2", {}, pod), notes.map((note) => el("p", {}, note)), table(["Node", "Would get", "L3", "NUMA"], rows, "No node has room.")];
+function explanation({ node, placement, nodes, notes }) {
+  const toRow = (verdict) => [
+    nodeButton(verdict.node, "verdict"),
+    verdict.refused ?? verdict.placement?.cpus ?? verdict.detail,
+    verdict.placement ? spanned(verdict.placement.l3) : "",
+    verdict.placement ? spanned(verdict.placement.numa) : "",
+  ];
+  return [
+    node && el("p", {}, "It is on ", nodeButton(node, "own"), placement && [`, with CPUs ${placement.cpus}, `, alignment(placement)], "."),
+    notes.map((note) => el("p", {}, note)),
+    nodes.length > 0 && table(["Node", "Would get", "L3", "NUMA"], nodes.slice(0, EXPLAINED_NODES).map(toRow)),
+    nodes.length > EXPLAINED_NODES && faint(`These are the best ${EXPLAINED_NODES} nodes. numafit explain lists more.`),
+  ];
+}
+
+function selectedRoute() {
+  if (setting("pod")) return `v1/explain/${pathOf(setting("pod"))}`;
+  return setting("node") && `v1/nodes/${encodeURIComponent(setting("node"))}`;
+}
+
+function drawDetails() {
+  const { reply, error } = fetched.route === selectedRoute() ? fetched : {};
+  const node = cluster.nodes.find(({ name }) => name === setting("node"));
+  if (setting("pod")) showDetails(setting("pod"), reply ? explanation(reply) : faint(error ?? "Loading…"));
+  else if (setting("node")) showDetails(setting("node"), node ? nodeDetails(node, reply) : faint("The cluster has no such node."));
+  else showHint("Select a node to see its CPUs and pods, or a pod to see what each node would give it.");
 }
 
 function draw() {
-  const { nodes, predictions } = cluster;
-  const sum = (key) => (nodes.some((node) => node[key] != null) ? nodes.reduce((total, node) => total + node[key], 0) : null);
-  const checked = predictions.exact + predictions.wrong;
-  fill("figures", figures([
-    ["nodes predictable", `${nodes.filter((node) => node.free).length} of ${nodes.length}`],
-    ["pinned pods", sum("pinned_pods")],
-    ["split", sum("split_pods")],
-    ["waiting", cluster.waiting],
-    [`exact, of ${checked} predictions`, checked ? percent(predictions.exact / checked, 1) : null],
-  ]));
-  fill("nodes", nodes.map(tile));
-  const rows = cluster.worst_pods.map(({ pod, node, placement }) => [
-    el("button", { class: "link", "data-key": pod, onclick: () => explain(pod) }, pod), node, placement.cpus, span(placement.l3), span(placement.numa),
-  ]);
-  fill("worst", table(["Pod", "Node", "CPUs", "L3", "NUMA"], rows, "No pod is known to be split."));
-  const node = nodes.find((node) => node.name === selected);
-  fill("detail", node ? nodeDetail(node) : explained ? explanation(explained) : faint("Select a node or a pod."));
+  if (groups) fill("variability", variabilityTable(groups, draw));
+  if (!cluster) return;
+  drawFigures();
+  drawNodes();
+  drawTables();
+  drawDetails();
 }
 
-every(5, async () => {
-  cluster = await get("v1/cluster?brief=true");
+const refreshCluster = poll(async () => {
+  const cpus = document.querySelector("[name=cpus]").validity.valid && setting("cpus");
+  const query = { brief: true, cpus, tolerate: setting("tolerate"), search: searchText(), worst: rowLimit("worst") };
+  cluster = await get("v1/cluster", query);
   draw();
   return cluster.warnings;
-});
+}, { seconds: 5, patience: 10 });
 
-every(60, async () => {
-  const { groups, warnings } = await get("v1/variability");
-  fill("variability", variabilityTable(groups));
-  return warnings;
+const refreshDetails = poll(async () => {
+  const route = selectedRoute();
+  const outcome = route && (await get(route).then((reply) => ({ reply }), (error) => ({ error: error.message })));
+  fetched = { route, ...outcome };
+  if (cluster) drawDetails();
+  return [];
+}, { seconds: 5, patience: 10 });
+
+poll(async () => {
+  const variability = await getVariability();
+  groups = variability.groups;
+  draw();
+  return variability.warnings;
+}, { seconds: 60, patience: 30 });
+
+onNavigation(() => {
+  draw();
+  refreshCluster();
+  refreshDetails();
 });

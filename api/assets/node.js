@@ -1,99 +1,143 @@
-import { bytes, cpuList, el, every, facts, faint, figures, fill, get, moment, percent, span, table, variabilityTable, verdict } from "./common.js";
-import { assignMarks, badge, label, machineMap } from "./machine.js";
+// The node's page.
+import { matchesSearch, navigate, onNavigation, searchText, setting } from "./address.js";
+import { el, figures, fill, linkButton } from "./dom.js";
+import { alignment, bytes, duration, moment, parseCpus, podLabel, spanned } from "./format.js";
+import { assignMarks, badge, machineMap } from "./machine.js";
+import { showDetails, showHint } from "./panel.js";
+import { endedPodDetails, podDetails } from "./pod.js";
+import { get, pathOf, poll } from "./poll.js";
+import { getVariability, longTable, rowLimit, variabilityTable } from "./tables.js";
 
 const STALE_SECONDS = 90;
-let node, selected, detail;
+let node, groups, recent;
+let fetched = {}; // what was fetched for the selected pod: its processes, or its past placements
 
-async function select(uid) {
-  selected = uid;
-  draw();
-  await loadDetail();
+const podButton = (label, key = label) => linkButton(label, key, () => navigate({ pod: label }));
+const placementLabel = ({ namespace, pod, pod_uid }) => podLabel({ namespace, name: pod, uid: pod_uid });
+
+// A pod is selected by name, so the selection passes to its replacement, even while both run.
+function selectedPod() {
+  const started = (pod) => Math.max(0, ...pod.containers.map((container) => container.started ?? 0));
+  const named = node.pods.filter((pod) => [podLabel(pod), pod.uid].includes(setting("pod")));
+  return named.sort((a, b) => started(b) - started(a))[0];
 }
 
-async function loadDetail() {
-  const pod = node.pods.find((pod) => pod.uid === selected);
-  if (!pod?.name) return;
-  detail = await get(`v1/pods/${encodeURIComponent(pod.namespace)}/${encodeURIComponent(pod.name)}`).catch(() => null);
-  drawDetail();
-}
-
-const podButton = (uid, text, key = uid) => el("button", { class: "link", "data-key": key, onclick: () => select(uid) }, text);
-
-function podRow(pod) {
-  const score = pod.placement;
-  const unpinned = pod.sandboxed ? `sandbox ${pod.sandbox_cpus}` : pod.containers.some((c) => c.cpus) ? "shared" : "?";
-  const fit = score ? [score.cpus, span(score.l3), span(score.numa), verdict(score)] : [el("span", { class: "faint" }, unpinned), "", "", ""];
-  return [badge(pod), podButton(pod.uid, label(pod)), ...fit, bytes(pod.memory_bytes)];
-}
-
-function containerFacts(container) {
-  const io = container.process_io;
-  const limit = container.memory_limit_bytes ? ` of ${bytes(container.memory_limit_bytes)}` : "";
-  return facts([
-    ["CPUs", `${container.cpus ?? "?"}${container.exclusive ? ", exclusive" : container.cpus ? ", shared" : ""}`],
-    ["Memory", `${bytes(container.memory_bytes)}${limit}, ${percent(container.remote_memory_ratio)} remote`],
-    ...Object.entries(container.memory_by_numa_node ?? {}).map(([number, held]) => [
-      `NUMA ${number}`, `${bytes(held.anon_bytes)} anonymous, ${bytes(held.file_bytes)} file`,
-    ]),
-    ...(container.block_io ?? []).map((disk) => [disk.device, `${bytes(disk.read_bytes)} read, ${bytes(disk.written_bytes)} written`]),
-    ...(io ? [["Calls", `${io.read_calls} reads of ${bytes(io.read_bytes)}, ${io.write_calls} writes of ${bytes(io.written_bytes)}`]] : []),
-    ...Object.entries(io?.open_files ?? {}).map(([mount, count]) => ["Open files", `${count} on ${mount}`]),
-    ["Processes", container.process_count ?? "?"],
-  ]);
-}
-
-function drawDetail() {
-  const pod = node.pods.find((pod) => pod.uid === selected);
-  if (!pod) return fill("detail", faint(selected ? "That pod has gone." : "Select a pod or one of its CPUs."));
-  const processes = (detail?.uid === pod.uid && detail.processes) || [];
-  fill(
-    "detail",
-    el("h2", {}, badge(pod), " ", label(pod)),
-    el("p", {}, pod.qos, pod.placement && [", ", verdict(pod.placement), `, shape ${pod.placement.shape}`]),
-    node.findings.filter((finding) => finding.pod_uid === pod.uid).map((finding) => faint(finding.message)),
-    pod.containers.map((container) => [el("h3", {}, container.name ?? container.id.slice(0, 12)), containerFacts(container)]),
-    processes.length > 0 &&
-      table(["PID", "Name", "Threads", "Resident", "Last CPU"], processes.map((p) => [p.pid, p.name, p.threads, bytes(p.resident_bytes), p.last_cpu])),
-  );
-}
-
-function draw() {
+function drawFigures() {
   const { topology, pods } = node;
   const pinned = pods.filter((pod) => pod.placement);
-  const known = (count) => (node.pods_visible ? count : null);
+  const split = pinned.filter((pod) => pod.placement.aligned === false);
+  const ifVisible = (count) => (node.pods_visible ? count : null);
   const numaNodes = Object.values(topology.numa_nodes).filter(Boolean).length;
   document.title = `${node.name ?? "node"} · numafit`;
   fill("name", node.name ?? "This node");
-  fill("hardware", `${cpuList(topology.cpus).length} CPUs, ${topology.l3.length || "unknown"} L3, ${numaNodes} NUMA`);
+  fill("hardware", `${parseCpus(topology.cpus).length} CPUs, ${topology.l3.length || "unknown"} L3, ${numaNodes} NUMA`);
   fill("figures", figures([
-    ["pods", known(pods.length)],
-    ["pinned", known(pinned.length)],
-    ["split", known(pinned.filter((pod) => pod.placement.aligned === false).length)],
-    ["free CPUs", node.free && cpuList(node.free.cpus).length],
+    ["pods", ifVisible(pods.length)],
+    ["pinned", ifVisible(pinned.length)],
+    ["split", ifVisible(split.length), split.length ? "alarming" : ""],
+    ["free CPUs", node.free && parseCpus(node.free.cpus).length],
     ["their L3 fragmentation", node.free?.l3?.fragmentation.toFixed(2)],
   ]));
-  fill("map", machineMap(node, selected, select));
-  fill("pods", table(["", "Pod", "CPUs", "L3", "NUMA", "Fit", "Memory"], pods.map(podRow), node.pods_visible ? "No pods." : "Unknown."));
-  const findings = node.findings.map((f) => [f.kind.replaceAll("_", "\u00a0"), podButton(f.pod_uid, f.pod, f.kind + f.pod_uid + f.container), f.message]);
-  fill("findings", table(["Kind", "Pod", "What"], findings, node.pods_visible ? "None." : "Unknown."));
-  drawDetail();
 }
 
-every(2, async () => {
+function podRow(pod) {
+  const score = pod.placement;
+  const shared = pod.containers.some((container) => container.cpus) ? "shared" : "?";
+  const cpus = score
+    ? [score.cpus, spanned(score.l3), spanned(score.numa), alignment(score)]
+    : [el("span", { class: "faint" }, pod.sandboxed ? `sandbox ${pod.sandbox_cpus}` : shared), "", "", ""];
+  return [badge(pod), podButton(podLabel(pod), pod.uid), ...cpus, bytes(pod.memory_bytes)];
+}
+
+function findingRow({ kind, pod, pod_uid, container, message }) {
+  return [kind.replaceAll("_", "\u00a0"), podButton(pod, kind + pod_uid + container), message];
+}
+
+function drawDetails() {
+  const label = setting("pod");
+  const pod = selectedPod();
+  if (!label) showHint("Select a pod or one of its CPUs.");
+  else if (pod) showDetails([badge(pod), " ", podLabel(pod)], podDetails(pod, node, fetched.uid === pod.uid && fetched.processes));
+  else showDetails(label, endedPodDetails(node, fetched.placements?.filter((past) => placementLabel(past) === label)));
+}
+
+function drawNode() {
+  if (!node) return;
+  const unknown = !node.pods_visible && "Unknown.";
+  drawFigures();
+  fill("map", machineMap(node, selectedPod(), (pod) => navigate({ pod: podLabel(pod) })));
+  fill("pods", longTable({
+    name: "pods",
+    headings: ["", "Pod", "CPUs", "L3", "NUMA", "Fit", "Memory"],
+    items: node.pods.filter((pod) => matchesSearch(podLabel(pod))),
+    toRow: podRow,
+    whenEmpty: unknown || "No pods.",
+    redraw: drawNode,
+  }));
+  fill("findings", longTable({
+    name: "findings",
+    headings: ["Kind", "Pod", "What"],
+    items: node.findings.filter((finding) => matchesSearch(finding.pod, finding.kind.replaceAll("_", " "))),
+    toRow: findingRow,
+    whenEmpty: unknown || "None.",
+    redraw: drawNode,
+  }));
+  drawDetails();
+}
+
+function historyRow(placement) {
+  const { container, cpus, score, started, ended } = placement;
+  const end = ended == null ? "running" : `${placement.ended_estimated ? "about " : ""}${moment(ended)}`;
+  return [podButton(placementLabel(placement), placement.id), container, cpus, alignment(score), moment(started), end];
+}
+
+function drawHistory() {
+  if (groups) fill("variability", variabilityTable(groups, drawHistory));
+  if (!recent) return;
+  fill("history", longTable({
+    name: "history",
+    headings: ["Pod", "Container", "CPUs", "Fit", "Started", "Ended"],
+    items: recent.placements,
+    total: recent.total,
+    toRow: historyRow,
+    whenEmpty: "No placement is recorded yet.",
+    redraw: refreshHistory,
+  }));
+}
+
+async function fetchSelected() {
+  const label = setting("pod");
+  const pod = selectedPod();
+  if (label && !pod) return get("v1/placements/recent", { search: label });
+  return pod?.name ? get(`v1/pods/${pathOf(podLabel(pod))}`) : {};
+}
+
+const refreshNode = poll(async () => {
   node = await get("v1/node");
   assignMarks(node.pods);
-  draw();
-  await loadDetail();
-  return [...node.warnings, ...(node.age_seconds > STALE_SECONDS ? [`This snapshot is ${Math.round(node.age_seconds)} s old.`] : [])];
-});
+  drawNode();
+  fetched = await fetchSelected().catch(() => ({})); // the pod may have gone since
+  drawDetails();
+  if (node.age_seconds > STALE_SECONDS) throw new Error(`the agent last read the host ${duration(node.age_seconds)} ago`);
+  return node.warnings;
+}, { seconds: 2, patience: 4 });
 
-every(10, async () => {
-  const [{ groups, warnings }, { placements }] = await Promise.all([get("v1/variability"), get("v1/placements?latest=true&limit=30")]);
-  const ended = (p) => (p.ended == null ? "running" : `${p.ended_estimated ? "about " : ""}${moment(p.ended)}`);
-  const rows = placements.toReversed().map((p) => [
-    p.pod ? `${p.namespace}/${p.pod}` : p.pod_uid, p.container, p.cpus, p.score.shape, verdict(p.score), moment(p.started), ended(p),
-  ]);
-  fill("variability", variabilityTable(groups));
-  fill("history", table(["Pod", "Container", "CPUs", "Shape", "Fit", "Started", "Ended"], rows, "No placement is recorded yet."));
-  return warnings;
+const refreshHistory = poll(async () => {
+  recent = await get("v1/placements/recent", { search: searchText(), limit: rowLimit("history") });
+  drawHistory();
+  return recent.warnings;
+}, { seconds: 5, patience: 25 });
+
+poll(async () => {
+  const variability = await getVariability();
+  groups = variability.groups;
+  drawHistory();
+  return variability.warnings;
+}, { seconds: 20, patience: 25 });
+
+onNavigation(() => {
+  drawNode();
+  drawHistory();
+  refreshNode();
+  refreshHistory();
 });

@@ -1,0 +1,40 @@
+// Figures and scores as text. What is unknown is "?", never zero.
+import { el } from "./dom.js";
+
+export const percent = (ratio, digits = 0) => (ratio == null ? "?" : `${(100 * ratio).toFixed(digits)}%`);
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+export const podLabel = (pod) => (pod.name ? `${pod.namespace}/${pod.name}` : pod.uid);
+
+export function moment(unixSeconds) {
+  return new Date(unixSeconds * 1000).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
+}
+
+export function duration(seconds) {
+  const [length, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([length]) => seconds >= 2 * length) ?? [1, "s"];
+  return `${Math.max(0, Math.floor(seconds / length))}\u00a0${unit}`;
+}
+
+export function bytes(count) {
+  if (count == null) return "?";
+  const power = Math.min(4, Math.floor(Math.log2(count || 1) / 10));
+  return `${+(count / 1024 ** power).toFixed(1)}\u00a0${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+}
+
+export function parseCpus(list) {
+  return (list ? list.split(",") : []).flatMap((range) => {
+    const [first, last = first] = range.split("-").map(Number);
+    return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
+  });
+}
+
+// How many L3 caches or NUMA nodes a placement spans.
+export function spanned(level) {
+  if (!level) return "?";
+  if (level.spanned <= level.minimum) return level.spanned;
+  return el("span", { class: "bad nowrap" }, `${level.spanned} (best ${level.minimum})`);
+}
+
+export function alignment(score) {
+  if (score.aligned == null) return "?";
+  return el("span", { class: score.aligned ? "good" : "bad" }, score.aligned ? "aligned" : "split");
+}

@@ -1,0 +1,81 @@
+// The cluster's nodes as tiles: coloured by their pods, or by what a pod of a given size would get.
+import { navigate, setting } from "./address.js";
+import { el } from "./dom.js";
+import { parseCpus } from "./format.js";
+
+const MOST_LARGE_TILES = 48;
+
+// Each kind's sign, and its words in the legend.
+const BY_PODS = {
+  "very-split": ["‼", "mostly split"],
+  split: ["!", "partly split"],
+  aligned: ["✓", "all aligned"],
+  none: ["", "without pinned pods"],
+  unknown: ["?", "unknown"],
+};
+const BY_NEXT_POD = {
+  aligned: ["✓", "would align it"],
+  split: ["!", "would split it"],
+  none: ["", "would not take it"],
+  unknown: ["?", "unknown"],
+};
+
+function kindByPods({ pinned_pods, split_pods }) {
+  if (split_pods == null) return "unknown";
+  if (!pinned_pods) return "none";
+  if (!split_pods) return "aligned";
+  return split_pods > pinned_pods / 2 ? "very-split" : "split";
+}
+
+function kindByNextPod({ next_pod }) {
+  if (next_pod?.refused) return "none";
+  if (next_pod?.placement?.aligned == null) return "unknown";
+  return next_pod.placement.aligned ? "aligned" : "split";
+}
+
+export function nextPodText({ refused, placement }) {
+  if (refused || !placement) return refused ?? "cannot be predicted";
+  return `${placement.cpus}, ${{ true: "aligned", false: "split" }[placement.aligned] ?? "alignment unknown"}`;
+}
+
+function linesOf(node) {
+  const pods = node.split_pods == null ? "pods unknown" : `${node.split_pods} of ${node.pinned_pods} pinned split`;
+  if (node.next_pod) return [pods, nextPodText(node.next_pod)];
+  if (!node.free) return [pods, "cannot be predicted"];
+  return [pods, `${parseCpus(node.free.cpus).length} free, ${node.unschedulable ?? `fits ${node.largest_aligned}`}`];
+}
+
+export function nodeTiles(nodes, hasSize) {
+  const [kinds, kindOf] = hasSize ? [BY_NEXT_POD, kindByNextPod] : [BY_PODS, kindByPods];
+  const areSmall = nodes.length > MOST_LARGE_TILES;
+  const selected = setting("node");
+
+  function tile(node) {
+    const kind = kindOf(node);
+    const lines = linesOf(node);
+    const title = `${node.name}: ${lines.join("; ")}`;
+    const properties = {
+      class: `tile ${kind}`,
+      title,
+      "aria-label": title,
+      "aria-pressed": node.name === selected,
+      "data-key": node.name,
+      onclick: () => navigate({ node: node.name, pod: "" }),
+    };
+    const content = areSmall ? kinds[kind][0] : [el("b", {}, node.name), lines.map((line) => el("span", {}, line))];
+    return el("button", properties, content);
+  }
+
+  function legendEntry([kind, [sign, words]]) {
+    const count = nodes.filter((node) => kindOf(node) === kind).length;
+    return el("span", {}, el("span", { class: `tile ${kind}`, "aria-hidden": true }, sign), `${count.toLocaleString("en")} ${words}`);
+  }
+
+  // Among hundreds, like tiles lie together, so that their shares can be seen.
+  const order = Object.keys(kinds);
+  const sorted = areSmall ? nodes.toSorted((a, b) => order.indexOf(kindOf(a)) - order.indexOf(kindOf(b))) : nodes;
+  return {
+    legend: Object.entries(kinds).map(legendEntry),
+    tiles: el("div", { class: areSmall ? "tiles small" : "tiles" }, sorted.map(tile)),
+  };
+}

@@ -1,0 +1,150 @@
+"""The node's page in Chromium, against real agents."""
+
+import shutil
+import signal
+import time
+
+import pytest
+from playwright.sync_api import expect
+
+from numafit.agent.history import FILE_NAME
+from numafit.agent.store import Store
+from numafit.machine.topology import regular_topology
+from tests.support.browser import MARKUP, check_every_screen, screenshot
+from tests.support.hosts import Tree
+from tests.support.inputs import capture
+from tests.support.nodes import node_with
+from tests.support.programs import running_agent
+
+
+@pytest.fixture(scope="module")
+def crowded(tmp_path_factory):
+    """384 CPUs and 250 pods, of which `large` has many containers."""
+    tree = Tree(tmp_path_factory.mktemp("host"), regular_topology(2, 1, 12, 8, 2)).kubelet("0,192")
+    for number in range(60):
+        first = 1 + 3 * number
+        tree.add_pod(f"solver-{number}", f"{first}-{first + 2},{first + 192}-{first + 194}")
+    for number in range(188):
+        tree.add_pod(f"web-{number}")
+    tree.add_pod(MARKUP, "181-190")
+    disks = "\n".join(f"8:{minor} rbytes=4096 wbytes=8192" for minor in range(60))
+    tree.add_pod("large", "191", more={"io.stat": disks})
+    with running_agent(tree.root) as agent:
+        agent.tree = tree
+        yield agent
+
+
+def test_a_captured_node(page):
+    with running_agent(capture("v2-systemd-t0")) as agent:
+        page.goto(agent.url)
+        page.get_by_label("CPU 15: media/transcode-0").click()
+        expect(page.locator("#detail")).to_contain_text("26-31 would have fitted")
+        page.get_by_label("CPU 2: shop/db-0").focus()
+        page.keyboard.press("Enter")
+        expect(page.locator("#detail")).to_contain_text("writes to nvme0n1")
+        expect(page.locator("#detail table")).to_contain_text("work")
+        expect(page.get_by_label("CPU 2: shop/db-0")).to_be_focused()
+        expect(page.locator("#history tbody tr")).to_have_count(8)
+        screenshot(page, "node-page")
+    expect(page.locator("#warnings")).to_contain_text("Not up to date")
+
+
+def test_250_pods_can_be_searched_and_names_stay_text(page, crowded):
+    page.goto(crowded.url)
+    expect(page.locator(".cpu")).to_have_count(384)
+    expect(page.locator("#pods")).to_contain_text("Showing 20 of 250")
+    check_every_screen(page, "crowded")
+    for _ in range(2):
+        page.locator("#pods").get_by_text("Show more").click()
+    expect(page.locator("#pods tbody tr")).to_have_count(250)
+    page.get_by_label("Search").fill("<IMG")
+    page.locator("#pods").get_by_role("button").click()
+    expect(page.locator("#detail h2")).to_contain_text(MARKUP)
+    assert page.locator("img").count() == 0
+    check_every_screen(page, "crowded-selected")
+
+
+def test_a_frozen_agent_is_stale_until_it_thaws(page, crowded):
+    page.goto(crowded.url)
+    page.locator("#history tbody tr").last.scroll_into_view_if_needed()
+    crowded.send_signal(signal.SIGSTOP)
+    try:
+        expect(page.get_by_text("This data is stale")).to_be_in_viewport()
+        screenshot(page, "stale")
+    finally:
+        crowded.send_signal(signal.SIGCONT)
+    expect(page.get_by_text("This data is stale")).to_have_count(0)
+
+
+def test_a_refresh_keeps_the_readers_place_in_the_page_and_the_panel(page, crowded):
+    page.goto(crowded.url)
+    page.get_by_label("CPU 191: default/large").click()
+    page.locator("#history tbody tr").last.scroll_into_view_if_needed()
+    last_fact = page.locator("#detail dt").last
+    page.locator("#detail").hover()
+    page.mouse.wheel(0, 1000)
+    expect(last_fact).to_be_in_viewport()
+    place = page.locator("#history").bounding_box()
+    uid = crowded.tree.add_pod("newcomer", "383")
+    expect(page.get_by_label("CPU 383: default/newcomer")).to_have_count(1)
+    assert page.locator("#history").bounding_box()["y"] == pytest.approx(place["y"], abs=2)
+    expect(last_fact).to_be_in_viewport()
+    crowded.tree.remove_pod(uid)
+
+
+def test_a_link_to_a_pod_follows_it_when_it_is_recreated(page, tree):
+    uid = tree.kubelet().add_pod("db-0", "1-4")
+    with running_agent(tree.root) as agent:
+        page.goto(agent.url)
+        page.locator("#pods").get_by_role("button").click()
+        link = page.locator("#detail").get_by_role("link").get_attribute("href")
+        assert link == "#pod=default/db-0"
+        page.goto("about:blank")
+        page.goto(f"{agent.url}/{link}")
+        expect(page.locator("#detail")).to_contain_text("1-4, exclusive")
+        tree.remove_pod(uid)
+        expect(page.locator("#detail")).to_contain_text("has gone")
+        expect(page.locator("#detail table")).to_contain_text("1-4")
+        tree.add_pod("db-0", "8-11")
+        expect(page.locator("#detail")).to_contain_text("8-11, exclusive")
+
+
+def test_every_pod_of_a_long_history_can_be_found(page, tree, tmp_path):
+    store, start = Store(tmp_path / FILE_NAME), time.time() - 600
+    for number in range(120):
+        store.record(node_with({"veteran": "8-9", f"job{number}": "1-2"}), start + number)
+    store.record(node_with({"veteran": "8-9"}), start + 120)
+    store.record(node_with({}), start + 121)
+    store.db.close()
+    with running_agent(tree.kubelet().root, "--state-dir", tmp_path) as agent:
+        page.goto(agent.url)
+        history = page.locator("#history")
+        expect(history).to_contain_text("Showing 20 of 121")
+        expect(history.locator("tbody tr").first).to_contain_text("ns/veteran")
+        history.get_by_text("Show more").click()
+        expect(history).to_contain_text("Showing 100 of 121")
+        page.get_by_label("Search").fill("NS/job0")
+        expect(history.get_by_role("button")).to_have_text(["ns/job0"])
+
+
+def test_each_missing_source_has_its_own_remedy(page, tree):
+    tree.kubelet().add_pod("db-0", "1-4")
+    kubelet, notes = tree.root / "var/lib/kubelet", page.locator("#notes")
+    with running_agent(tree.root, "--scan-interval=200ms") as agent:
+
+        def advises(remedy, but_not):
+            page.goto(agent.url)
+            expect(notes).to_contain_text(remedy)
+            assert but_not not in notes.inner_text()
+
+        (kubelet / "config.yaml").unlink()
+        advises("mount kubelet's configuration", but_not="--reserved-cpus")
+        tree.kubelet().write({"var/lib/kubelet/cpu_manager_state": "{"})
+        advises("the file is damaged", but_not="mount")
+        (kubelet / "cpu_manager_state").unlink()
+        advises("start kubelet", but_not="mount")
+        tree.kubelet().cgroup("system.slice", {})
+        shutil.rmtree(tree.root / "sys/fs/cgroup/kubepods.slice")
+        advises("check that kubelet runs here", but_not="mount")
+        shutil.rmtree(tree.root / "sys/fs/cgroup")
+        advises("mount the host's /sys/fs/cgroup", but_not="kubelet runs")
