@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from numafit.errors import InputError
-from numafit.kubelet.records import CpuRecord, MemoryBlock, MemoryRecord
+from numafit.kubelet.records import CpuRecord, MemoryBlock, MemoryRecord, NumaNode
 from numafit.machine.cpuset import CpuSet
 
 CPU_STATE, MEMORY_STATE = "cpu_manager_state", "memory_manager_state"
@@ -25,17 +25,19 @@ class _Amounts(Struct):
 
 class _NodeMemory(Struct, rename="camel"):
     memory_map: dict[str, _Amounts] = {}
+    number_of_assignments: int = 0
+    cells: tuple[NumaNode, ...] = ()
 
 
 class _Block(Struct, rename="camel"):
     type: str
     size: int
-    numa_affinity: tuple[int, ...] = ()
+    numa_affinity: tuple[NumaNode, ...] = ()
 
 
 class _MemoryState(Struct, rename="camel"):
     policy_name: str
-    machine_state: dict[int, _NodeMemory] | None = None
+    machine_state: dict[NumaNode, _NodeMemory] | None = None
     entries: dict[str, dict[str, list[_Block]]] | None = None
 
 
@@ -54,18 +56,21 @@ def parse_memory_state(text: str) -> MemoryRecord | None:
     state: _MemoryState = _checkpoint(text, _MemoryState)
     if state.policy_name != "Static":
         return None
-    nodes = {node: held.memory_map for node, held in sorted((state.machine_state or {}).items())}
+    machine = dict(sorted((state.machine_state or {}).items()))
+    nodes = {node: held.memory_map for node, held in machine.items()}
     return MemoryRecord(
         allocatable={n: {r: a.allocatable for r, a in held.items()} for n, held in nodes.items()},
         free={n: {r: a.free for r, a in held.items()} for n, held in nodes.items()},
         entries={
             uid: tuple(
-                MemoryBlock(block.type, block.numa_affinity, block.size)
-                for blocks in containers.values()
+                MemoryBlock(block.type, block.numa_affinity, block.size, container)
+                for container, blocks in containers.items()
                 for block in blocks
             )
             for uid, containers in (state.entries or {}).items()
         },
+        cells={node: held.cells or (node,) for node, held in machine.items()},
+        assignments={node: held.number_of_assignments for node, held in machine.items()},
     )
 
 

@@ -19,6 +19,7 @@ from numafit.kube.podspec import parse_pod_spec
 from numafit.kube.quantity import parse_count, parse_duration, parse_millis
 from numafit.kube.request import PodRequest
 from numafit.kube.resize import resources_in_force
+from numafit.kube.resources import Resources, resources_of
 from numafit.kubelet.options import parse_version
 from numafit.render.json import decode, encode
 
@@ -161,6 +162,7 @@ class _NodeInfo(Camel):
 
 class _NodeStatus(Camel):
     allocatable: dict[str, str] = {}
+    capacity: dict[str, str] = {}
     conditions: list[_Condition] = []
     node_info: _NodeInfo = field(default_factory=_NodeInfo)
 
@@ -264,11 +266,15 @@ def cluster_node(node: ApiNode) -> ClusterNode:
     except InputError:
         version = None
     is_marked = any(meta.annotations.get(mark) == "true" for mark in _NODE_MARKS)
+    allocatable = _node_resources(amounts)
     return ClusterNode(
         name=sys.intern(meta.name),
         uid=meta.uid,
-        millicpus=parse_millis(amounts.get("cpu", 0)),
-        memory_bytes=parse_count(amounts.get("memory", 0)),
+        millicpus=allocatable.cpus,
+        memory_bytes=allocatable.memory,
+        hugepages=allocatable.hugepages,
+        devices=allocatable.devices,
+        device_capacity=_node_resources(node.status.capacity).devices,
         max_pods=parse_count(amounts.get("pods", 0)),
         labels=_interned(meta.labels),
         taints=node.spec.taints,
@@ -281,6 +287,11 @@ def cluster_node(node: ApiNode) -> ClusterNode:
         keep=meta.is_kept or is_marked or objects.CONTROL_PLANE in meta.labels,
         kubelet_version=version,
     )
+
+
+def _node_resources(quantities: dict[str, str]) -> Resources:
+    counts = {name: parse_count(quantity) for name, quantity in quantities.items()}
+    return resources_of(counts | {"cpu": parse_millis(quantities.get("cpu", 0))})
 
 
 def seconds(moment: datetime | None) -> float | None:

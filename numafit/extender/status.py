@@ -54,7 +54,12 @@ async def cluster_report(extender: Extender, brief: bool) -> ClusterReport:
         if not brief:
             index = machines.setdefault(candidate.model, len(machines)) if candidate.model else None
             memory = candidate.room.memory if candidate.room else None
-            node = replace(node, spec=ledger.node, machine=index, free_memory=memory)
+            node = replace(
+                node,
+                spec=ledger.node,
+                machine=index,
+                free_memory=memory.free_bytes() if memory else None,
+            )
             pods += here
         nodes.append(node)
         split = sorted(split + own, key=lambda pod: pod.placement.badness, reverse=True)[

@@ -10,7 +10,7 @@ from numafit.cluster.labels import LabelIndex
 from numafit.extender.ledger import Flight, Ledger
 from numafit.kube.objects import RUN, ClusterNode, ClusterPod
 from numafit.kube.selectors import LabelSelector
-from numafit.kubelet.admission import REJECTIONS
+from numafit.kubelet.rejection import is_rejection
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.render.state import LONG_POLL_SECONDS, AgentState
 from numafit.scheduling.fleet import Fleet, Strategy
@@ -272,7 +272,7 @@ class ClusterView:
         was_live = ledger.pods.pop(pod.uid, None)
         if pod.request.exclusive_cpus:
             self._remember_owner(pod)
-        if (was_live or flight) and pod.status_reason in REJECTIONS:
+        if (was_live or flight) and is_rejection(pod.status_reason):
             ledger.rejections[pod.namespace, pod.workload] = self.clock()
             self.rejecting.add(node)
             self.predictions["wrong"] += bool(flight and flight.predicted)

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from numafit.kube.eviction import Protection
 from numafit.kube.request import PodRequest
-from numafit.kube.resources import Resources
+from numafit.kube.resources import Amounts, Resources
 from numafit.kube.selectors import Constraints, Taint
 
 REQUIRE, WAIT, KEEP, TTL = "numafit/require", "numafit/wait", "numafit/keep", "numafit/ttl"
@@ -90,6 +90,9 @@ class ClusterNode(Struct, frozen=True, kw_only=True, gc=False):
     uid: str = ""
     millicpus: int  # allocatable
     memory_bytes: int
+    hugepages: Amounts = ()
+    devices: Amounts = ()  # the healthy ones
+    device_capacity: Amounts = ()  # with the unhealthy ones
     max_pods: int = 110
     labels: dict[str, str] = {}
     taints: tuple[Taint, ...] = ()
@@ -101,7 +104,7 @@ class ClusterNode(Struct, frozen=True, kw_only=True, gc=False):
 
     @property
     def allocatable(self) -> Resources:
-        return Resources(self.millicpus, self.memory_bytes)
+        return Resources(self.millicpus, self.memory_bytes, self.devices, self.hugepages)
 
     def accepts(self, pod: ClusterPod) -> bool:
         """kube-scheduler's filters on the node itself, room aside."""

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from numafit.errors import InputError
 from numafit.kube.quantity import parse_count, parse_millis
-from numafit.kube.request import ContainerKind, ContainerRequest, PodRequest, pod_of
+from numafit.kube.request import ContainerKind, ContainerRequest, PodRequest, container_of, pod_of
 
 
 class _Resources(Struct, frozen=True):
@@ -22,7 +22,6 @@ def parse_pod_spec(spec: object, place: str = "spec") -> PodRequest:
     """Equal specs share one value, so that many replicas cost the memory of one."""
     spec = _mapping(spec, place)
     containers: dict[str, ContainerRequest] = {}
-    devices: set[str] = set()
     why_shared = None
     for where, kind, container in _containers(spec, place):
         name = container.get("name")
@@ -31,8 +30,7 @@ def parse_pod_spec(spec: object, place: str = "spec") -> PodRequest:
         if name in containers:
             raise InputError(f"{where}: the name {name[:63]!r} is used twice")
         resources = _resources(container.get("resources"), f"{where}.resources")
-        containers[name] = _container(name, kind, resources.requests)
-        devices.update(key for key, count in resources.requests.items() if "/" in key and count)
+        containers[name] = container_of(name, kind, resources.requests)
         why_shared = why_shared or _why_not_guaranteed(name, resources)
 
     summed = pod_of(containers.values())
@@ -53,7 +51,7 @@ def parse_pod_spec(spec: object, place: str = "spec") -> PodRequest:
             total("cpu", summed.millicpus),
             total("memory", summed.memory_bytes),
             why_shared,
-            tuple(sorted(devices)),
+            summed.devices,
             pod_level,
         )
     )
@@ -82,12 +80,6 @@ def _containers(
                 yield where, "sidecar", container
             else:
                 yield where, "init", container
-
-
-def _container(name: str, kind: ContainerKind, requests: dict[str, int]) -> ContainerRequest:
-    pages = sorted(item for item in requests.items() if item[0].startswith("hugepages-"))
-    cpu, memory = requests.get("cpu", 0), requests.get("memory", 0)
-    return ContainerRequest(name, kind, cpu, memory, tuple(pages))
 
 
 def _why_not_guaranteed(name: str, resources: _Resources) -> str | None:

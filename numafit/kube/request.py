@@ -1,12 +1,19 @@
 """What a pod asks of a node, as kubelet and the scheduler count it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
 from msgspec import Struct
 
-from numafit.kube.resources import Resources
+from numafit.kube.resources import (
+    Amounts,
+    Resources,
+    amount_of,
+    amounts,
+    is_device,
+    is_hugepages,
+)
 
 ContainerKind = Literal["init", "sidecar", "app"]
 
@@ -16,7 +23,13 @@ class ContainerRequest(Struct, frozen=True):
     kind: ContainerKind
     millicpus: int
     memory_bytes: int = 0
-    hugepages: tuple[tuple[str, int], ...] = ()  # bytes by resource name, such as hugepages-2Mi
+    # These two keep an amount of 0, as naming a resource is enough to change kubelet's hints.
+    hugepages: Amounts = ()  # bytes by resource name, such as hugepages-2Mi
+    devices: Amounts = ()
+
+    @property
+    def resources(self) -> Resources:
+        return _resources(self.millicpus, self.memory_bytes, self.devices, self.hugepages)
 
 
 class PodSize(Struct, frozen=True, cache_hash=True):
@@ -47,7 +60,21 @@ class PodRequest(Struct, frozen=True, dict=True, cache_hash=True):
     @cached_property
     def resources(self) -> Resources:
         """What counts against a node's allocatable."""
-        return Resources(self.millicpus, self.memory_bytes)
+        hugepages = _peaks([(each.kind, each.hugepages) for each in self.containers])
+        return _resources(self.millicpus, self.memory_bytes, self.peak_devices, hugepages)
+
+    @cached_property
+    def peak_devices(self) -> Amounts:
+        return _peaks([(each.kind, each.devices) for each in self.containers])
+
+    @cached_property
+    def device_names(self) -> tuple[str, ...]:
+        """`devices`, and those of which it asks for 0."""
+        return tuple(sorted({*self.devices, *dict(self.peak_devices)}))
+
+    @cached_property
+    def container_names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.containers)
 
     @cached_property
     def size(self) -> PodSize:
@@ -60,20 +87,46 @@ class PodRequest(Struct, frozen=True, dict=True, cache_hash=True):
         return peak(self.size.containers)
 
 
-def peak(amounts: Iterable[tuple[ContainerKind, int]]) -> int:
+def peak(requests: Iterable[tuple[ContainerKind, int]]) -> int:
     """The most in use at once: an init container runs beside the sidecars before it."""
     running = highest = 0
-    for kind, amount in amounts:
+    for kind, amount in requests:
         highest = max(highest, running + amount)
         if kind != "init":
             running += amount
     return highest
 
 
+def _peaks(requests: Sequence[tuple[ContainerKind, Amounts]]) -> Amounts:
+    names = sorted({name for _, listed in requests for name, _ in listed})
+    return tuple(
+        (name, peak((kind, amount_of(listed, name)) for kind, listed in requests)) for name in names
+    )
+
+
+def _resources(millicpus: int, memory: int, devices: Amounts, hugepages: Amounts) -> Resources:
+    return Resources(millicpus, memory) + Resources(devices=devices, hugepages=hugepages)
+
+
+def container_of(name: str, kind: ContainerKind, requests: Mapping[str, int]) -> ContainerRequest:
+    """From amounts under Kubernetes' names, `cpu` in thousandths."""
+    listed = amounts(requests)
+    return ContainerRequest(
+        name,
+        kind,
+        requests.get("cpu", 0),
+        requests.get("memory", 0),
+        hugepages=tuple(item for item in listed if is_hugepages(item[0])),
+        devices=tuple(item for item in listed if is_device(item[0])),
+    )
+
+
 def pod_of(containers: Iterable[ContainerRequest], why_shared: str | None = None) -> PodRequest:
     listed = tuple(containers)
     millicpus = peak((c.kind, c.millicpus) for c in listed)
-    return PodRequest(listed, millicpus, peak((c.kind, c.memory_bytes) for c in listed), why_shared)
+    memory = peak((c.kind, c.memory_bytes) for c in listed)
+    devices = {name for c in listed for name, count in c.devices if count}
+    return PodRequest(listed, millicpus, memory, why_shared, tuple(sorted(devices)))
 
 
 def simple_pod(millicpus: int, memory_bytes: int = 0) -> PodRequest:

@@ -1,6 +1,6 @@
 """Amounts of CPU, memory, huge pages and devices: what is requested, allocatable or left."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
@@ -36,14 +36,45 @@ class Resources(Struct, frozen=True, gc=False, omit_defaults=True):
         )
 
 
-def total(amounts: Iterable[Resources]) -> Resources:
-    return sum(amounts, Resources())
+def amounts(by_name: Mapping[str, int]) -> Amounts:
+    return tuple(sorted(by_name.items()))
+
+
+def amount_of(listed: Amounts, resource: str) -> int:
+    for name, amount in listed:
+        if name == resource:
+            return amount
+    return 0
+
+
+def is_hugepages(resource: str) -> bool:
+    return resource.startswith("hugepages-")
+
+
+def is_device(resource: str) -> bool:
+    """Whether it is an extended resource, which is what a device plugin offers."""
+    return "/" in resource and "kubernetes.io/" not in resource
+
+
+def resources_of(by_name: Mapping[str, int]) -> Resources:
+    """From amounts under Kubernetes' names, `cpu` in thousandths. Other names are left out."""
+    listed = [item for item in amounts(by_name) if item[1]]
+    return Resources(
+        by_name.get("cpu", 0),
+        by_name.get("memory", 0),
+        devices=tuple(item for item in listed if is_device(item[0])),
+        hugepages=tuple(item for item in listed if is_hugepages(item[0])),
+    )
+
+
+def total(parts: Iterable[Resources]) -> Resources:
+    return sum(parts, Resources())
 
 
 def _summed(first: Amounts, second: Amounts, sign: int) -> Amounts:
     if not second:
         return first
-    amounts = dict(first)
+    sums = dict(first)
     for name, amount in second:
-        amounts[name] = amounts.get(name, 0) + sign * amount
-    return tuple(sorted((name, amount) for name, amount in amounts.items() if amount))
+        sums[name] = sums.get(name, 0) + sign * amount
+    return tuple(item for item in amounts(sums) if item[1])

@@ -1,38 +1,68 @@
 """`distribute-cpus-across-numa`: even shares on the fewest nodes, leaving them most alike."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from numafit.kubelet.effort import Effort
 from numafit.kubelet.machine import Machine
 from numafit.kubelet.pick import nodes_in_order
 
+Pick = tuple[int, int]  # the CPUs of a NUMA node, and how many to take there
+
 
 def distribute(
     machine: Machine, pool: int, count: int, unit: int, effort: Effort
-) -> list[tuple[int, int]] | None:
-    """The picks to make, each a NUMA node's CPUs and a count. None leaves it to the usual pick."""
+) -> list[Pick] | None:
+    """The picks to make. None leaves it to the usual pick."""
     if count % unit:
         return None
-    nodes = nodes_in_order(machine, pool)
-    free = {node: (node & pool).bit_count() for node in nodes}
+    free = {node: (node & pool).bit_count() for node in nodes_in_order(machine, pool)}
     units_per_node = math.ceil(math.ceil(machine.cpus.bit_count() / unit) / len(machine.nodes))
-    for width in range(math.ceil(count / unit / units_per_node), count // unit + 1):
-        if width > len(nodes):
-            break
-        share = count // width // unit * unit
-        candidates = (
-            [(node, share) for node in members] + [(node, unit) for node in dealt]
-            for members in effort.subsets([node for node in nodes if free[node] >= share], width)
-            for dealt in _deals(
-                {node: (free[node] - share) // unit for node in members},
-                (count - share * width) // unit,
-                effort,
-            )
-        )
-        if best := min(candidates, key=lambda picks: _imbalance(free, picks), default=None):
-            return best
+    narrowest = math.ceil(count / unit / units_per_node)
+    for width in range(narrowest, min(count // unit, len(free)) + 1):
+        if picks := _most_even(free, count, width, unit, effort):
+            return picks
     return None
+
+
+def _most_even(
+    free: dict[int, int], count: int, width: int, unit: int, effort: Effort
+) -> list[Pick] | None:
+    """The best picks from `width` nodes. Of equals, kubelet keeps the first that it lists.
+
+    It scores every way to deal the remainder in every set of nodes. Here a set is dealt only if
+    its most even deal of all could beat the best so far.
+    """
+    share = count // width // unit * unit
+    remainder = (count - share * width) // unit
+    large_enough = [node for node in free if free[node] >= share]
+    candidates = []
+    for place, members in enumerate(effort.subsets(large_enough, width)):
+        spare = {node: (free[node] - share) // unit for node in members}
+        if sum(spare.values()) >= remainder:
+            left = {node: cpus - share if node in spare else cpus for node, cpus in free.items()}
+            ideal = _ideal_deal(left, members, remainder, unit)
+            candidates.append((_imbalance(left, ideal, unit), place, spare, left))
+
+    best, picks = (math.inf, 0), None
+    for bound, place, spare, left in sorted(candidates, key=lambda candidate: candidate[:2]):
+        for dealt in _deals(spare, remainder, effort) if (bound, place) < best else ():
+            if (rank := (_imbalance(left, dealt, unit), place)) < best:
+                best = rank
+                picks = [(node, share) for node in spare] + [(node, unit) for node in dealt]
+            if rank[0] <= bound:
+                break
+    return picks
+
+
+def _ideal_deal(left: dict[int, int], members: Sequence[int], units: int, unit: int) -> list[int]:
+    """Each unit from the node that has the most left."""
+    remaining = {node: left[node] for node in members}
+    dealt = []
+    for _ in range(units):
+        dealt.append(emptiest := max(remaining, key=remaining.__getitem__))
+        remaining[emptiest] -= unit
+    return dealt
 
 
 def _deals(spare: dict[int, int], units: int, effort: Effort) -> Iterator[list[int]]:
@@ -41,8 +71,6 @@ def _deals(spare: dict[int, int], units: int, effort: Effort) -> Iterator[list[i
         yield []
         return
     takers = [node for node in spare if spare[node]]
-    if sum(spare.values()) < units:
-        return
     for size in range(len(takers), 0, -1):
         for subset in effort.subsets(takers, size):
             dealt: list[int] = []
@@ -53,13 +81,13 @@ def _deals(spare: dict[int, int], units: int, effort: Effort) -> Iterator[list[i
                     break
 
 
-def _imbalance(free: dict[int, int], picks: list[tuple[int, int]]) -> float:
+def _imbalance(free: dict[int, int], dealt: list[int], unit: int) -> float:
     """The standard deviation of what would stay free, rounded where kubelet rounds it."""
     left = dict(free)
-    for node, count in picks:
-        left[node] -= count
+    for node in dealt:
+        left[node] -= unit
     mean = _thousandths(sum(left.values()) / len(left))
-    return _thousandths(math.sqrt(sum((n - mean) ** 2 for n in left.values()) / len(left)))
+    return _thousandths(math.sqrt(sum([(n - mean) ** 2 for n in left.values()]) / len(left)))
 
 
 def _thousandths(value: float) -> float:

@@ -1,4 +1,4 @@
-"""A bound on the searches that kubelet makes through subsets of NUMA nodes."""
+"""A bound on the work of predicting one pod on one node."""
 
 from collections.abc import Iterator, Sequence
 from itertools import combinations
@@ -6,21 +6,26 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Members of subsets looked at for one pod. The worst pod on 8 NUMA nodes needs about a tenth.
-LIMIT = 150_000
+# A step is one look at one NUMA node or set of them, and takes about a microsecond.
+LIMIT = 40_000
 
 
-class TooManySubsets(Exception):
+class TooMuchWork(Exception):
     """The search was given up, and the caller must do with an approximation."""
 
 
 class Effort:
+    __slots__ = ("steps",)
+
     def __init__(self) -> None:
-        self._left = LIMIT
+        self.steps = 0
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > LIMIT:
+            raise TooMuchWork
 
     def subsets(self, items: Sequence[T], size: int) -> Iterator[tuple[T, ...]]:
         for subset in combinations(items, size):
-            self._left -= size + 1
-            if self._left < 0:
-                raise TooManySubsets
+            self.spend(len(items) + 1)
             yield subset

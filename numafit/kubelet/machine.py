@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from itertools import accumulate
 
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.topology import Topology
@@ -16,6 +17,12 @@ class Machine:
         self.sockets = _partition(self.cpus, _in_id_order(topology.packages, topology.package_ids))
         self.numa = _numa_nodes(topology)
         self.nodes = list(self.numa.values())
+        # Masks of NUMA nodes: those that have CPUs, and those with only memory too.
+        self.cpu_nodes = CpuSet.of(self.numa).mask
+        self.all_nodes = self.cpu_nodes | CpuSet.of(topology.numa_nodes).mask
+        self.node_count = self.all_nodes.bit_count()
+        # The CPUs of the largest node, of the two largest together, and so on.
+        self.widest_sums = list(accumulate(sorted(map(int.bit_count, self.nodes), reverse=True)))
         self.cores = _cores(topology)
         self.threads = max(1, self.cpus.bit_count() // max(1, len(self.cores)))
         self.cores_differ = len(set(map(int.bit_count, self.cores))) > 1
@@ -32,6 +39,15 @@ class Machine:
         self.caches_of = _touching(self.nodes, self.caches)
         self.cores_of = _touching([*self.inner, *self.caches], self.cores)
         self.core_layouts = _core_layouts(self.cores)
+
+    def cpus_on(self, nodes: int) -> int:
+        if nodes.bit_count() == 1:
+            return self.numa.get(nodes.bit_length() - 1, 0)
+        return sum([cpus for node, cpus in self.numa.items() if nodes >> node & 1])
+
+    def sockets_of(self, nodes: int) -> list[int]:
+        cpus = self.cpus_on(nodes)
+        return [socket for socket in self.sockets if socket & cpus]
 
     def whole_cores(self, cpus: int) -> int:
         """The given CPUs with their siblings."""

@@ -1,6 +1,6 @@
 """One kubelet: its machine, settings and version, ready to be asked about any pod."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from numafit.kube.request import PodRequest, PodSize
 from numafit.kubelet import options
@@ -34,9 +34,12 @@ class KubeletModel:
         self.by_socket = options.BY_SOCKET in chosen
         self.has_affinity = settings.topology_manager_policy in options.TOPOLOGY_POLICIES[1:]
         self.pod_scope = self.has_affinity and settings.topology_manager_scope == "pod"
+        self.single_node = settings.topology_manager_policy == "single-numa-node"
+        self.rejects_unaligned = settings.topology_manager_policy in options.TOPOLOGY_POLICIES[2:]
         closest = dict(settings.topology_manager_options).get(options.CLOSEST_NODES)
-        self.closest = closest in ("true", "1")
-        self.aligns_memory = self.has_affinity and settings.memory_manager_policy != "None"
+        self.closest = closest in ("true", "1") and not self.single_node
+        self.manages_memory = settings.memory_manager_policy == "Static"
+        self.aligns_memory = self.has_affinity and self.manages_memory
         self.pinnable = (topology.cpus - reserved).mask
         self.reserved_cores = self.machine.whole_cores(reserved.mask)
         self._stages = stages_for(
@@ -59,8 +62,11 @@ class KubeletModel:
 
     def depends_on_cpus_alone(self, pod: PodRequest) -> bool:
         """Whether free CPUs and the pod's CPU requests are all that its admission turns on."""
-        return not self.aligns_memory and not (pod.devices and self.numa_bound_devices)
+        if self.manages_memory and not pod.why_shared:
+            return False
+        return not (self.has_affinity and self.numa_bound_devices and pod.device_names)
 
+    @cached_property
     def without_searches(self) -> "KubeletModel":
         """This kubelet, less the options that try subsets of NUMA nodes."""
         plain = KubeletModel(
@@ -70,7 +76,9 @@ class KubeletModel:
         return plain
 
     def doubts(self, size: PodSize) -> tuple[str, ...]:
-        """Why a prediction for such a pod is approximate."""
+        """Why a prediction for such a pod is approximate, if it is made by CPUs alone."""
+        if self.aligns_memory:
+            return (*self.standing_doubts, "the topology manager also weighs memory")
         if not (size.devices and self.has_affinity and self.numa_bound_devices):
             return self.standing_doubts
         return (
@@ -91,8 +99,6 @@ class KubeletModel:
         if settings.topology_manager_scope not in options.TOPOLOGY_SCOPES:
             unknown.append(settings.topology_manager_scope)
         doubts = [f"the kubelet option {name} is unknown" for name in unknown]
-        if self.aligns_memory:
-            doubts.append("the topology manager also weighs memory")
         if self.version > options.NEWEST_RECORDED:
             changed = [n for n in (options.ACROSS_NUMA, options.ACROSS_CORES) if n in chosen]
             doubts += [f"{name} changed after 1.{options.NEWEST_RECORDED}" for name in changed]

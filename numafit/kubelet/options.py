@@ -25,6 +25,7 @@ TOPOLOGY_OPTIONS = (CLOSEST_NODES, MAX_NUMA_NODES)
 
 # Versions are minor numbers: 34 is 1.34. The model is checked against these and those between.
 OLDEST_RECORDED, NEWEST_RECORDED = 32, 36
+NEWEST_RECORDED_WITH_MEMORY = 34
 
 # For each option, the version that brought it and the first that needs no alpha gate for it.
 CPU_OPTIONS: dict[str, tuple[int, int | None]] = {

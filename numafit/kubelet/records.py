@@ -1,8 +1,12 @@
 """What kubelet's checkpoint files say it has handed out."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from numafit.machine.cpuset import CpuSet
+
+NumaNode = Annotated[int, Meta(ge=0, lt=1024)]  # Linux has no more
 
 
 class CpuRecord(Struct, frozen=True):
@@ -21,15 +25,44 @@ class CpuRecord(Struct, frozen=True):
         return self.shared_pool | self.held
 
 
-class MemoryBlock(Struct, frozen=True):
+class MemoryBlock(Struct, frozen=True, gc=False):
     resource: str  # "memory", "hugepages-2Mi", ...
-    numa_nodes: tuple[int, ...]
+    numa_nodes: tuple[NumaNode, ...]
     size_bytes: int
+    container: str = ""
 
 
 class MemoryRecord(Struct, frozen=True):
-    """`memory_manager_state` under the Static policy."""
+    """`memory_manager_state` under the Static policy. Ended pods stay until the next admission."""
 
-    allocatable: dict[int, dict[str, int]]  # NUMA node, then resource: bytes
-    free: dict[int, dict[str, int]]
+    allocatable: dict[NumaNode, dict[str, int]]  # bytes by resource
+    free: dict[NumaNode, dict[str, int]]
     entries: dict[str, tuple[MemoryBlock, ...]]  # by pod UID
+    # Agents of the first release leave these two out.
+    cells: dict[NumaNode, tuple[NumaNode, ...]] = {}  # the group that each node is assigned in
+    assignments: dict[NumaNode, int] = {}
+
+
+class PluginDevice(Struct, frozen=True, gc=False):
+    numa_nodes: tuple[NumaNode, ...] | None  # empty if its plugin gives none; None if unknown
+    healthy: bool = True
+
+
+class DeviceRecord(Struct, frozen=True):
+    """What device plugins have told kubelet, and who holds each device."""
+
+    devices: dict[str, dict[str, PluginDevice]]  # resource, then device ID
+    entries: dict[str, dict[str, dict[str, tuple[str, ...]]]]  # pod UID, container, resource: IDs
+    # Only the device checkpoint shows the devices that finished init containers still hold.
+    has_init_containers: bool = True
+
+    @property
+    def has_numa_nodes(self) -> bool:
+        """Whether any device has a NUMA node, or may have one."""
+        every = (device for by_id in self.devices.values() for device in by_id.values())
+        return any(device.numa_nodes != () for device in every)
+
+    def held_by(self, uid: str) -> set[tuple[str, str]]:
+        """Resource and ID. Containers of a pod can share a device, through an init container."""
+        containers = self.entries.get(uid, {}).values()
+        return {(name, id) for held in containers for name, ids in held.items() for id in ids}

@@ -5,7 +5,6 @@ from msgspec import Struct
 from numafit.kube.objects import ClusterNode, ClusterPod
 from numafit.kube.request import PodRequest
 from numafit.kube.usage import Usage
-from numafit.kubelet.free import FreeMemory
 from numafit.kubelet.model import KubeletModel, kubelet_model
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import NO_CPUS, CpuSet
@@ -51,7 +50,7 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     # The rest is left out of a brief report.
     spec: ClusterNode | None = None
     machine: int | None = None  # its place in `machines`
-    free_memory: FreeMemory | None = None
+    free_memory: dict[int, dict[str, int]] | None = None  # bytes, by NUMA node and resource
 
 
 class PodReport(Struct, frozen=True, omit_defaults=True, gc=False):

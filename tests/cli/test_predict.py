@@ -63,7 +63,7 @@ def test_captures_foretell_what_their_kubelet_did(numafit):
     refused = at("v2-cgroupfs-aligned", "--cpus", 10).json
     assert (refused["rejected"], refused["approximate"]) == (
         "TopologyAffinityError",
-        ["the topology manager also weighs memory"],
+        [],
     )
 
 

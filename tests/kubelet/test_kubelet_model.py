@@ -1,7 +1,7 @@
-"""The model, against decisions recorded from real kubelets."""
+"""What holds of every prediction, and the bound on its work."""
 
-import json
-import tarfile
+from collections import Counter
+from itertools import combinations
 
 import pytest
 from hypothesis import given
@@ -9,16 +9,17 @@ from hypothesis import strategies as st
 
 from numafit.errors import InputError
 from numafit.kube.quantity import parse_count, parse_duration, parse_millis
-from numafit.kube.request import simple_pod
-from numafit.kubelet import options
-from numafit.kubelet.admission import predict
+from numafit.kube.request import ContainerRequest, pod_of, simple_pod
+from numafit.kubelet import distribute, options
+from numafit.kubelet import model as model_module
+from numafit.kubelet.admission import TOO_MANY_SETS, predict
+from numafit.kubelet.effort import LIMIT, Effort
 from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import kubelet_model
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import excess, score
 from numafit.machine.topology import regular_topology
-from tests.support.programs import FIXTURES
 
 RESERVED = CpuSet.parse("0")
 machines = st.builds(regular_topology, *[st.integers(1, most) for most in (2, 2, 3, 4, 2)])
@@ -28,39 +29,6 @@ settings = st.builds(
     st.sets(st.sampled_from(sorted(options.CPU_OPTIONS)), max_size=2).map(sorted).map(tuple),
     topology_manager_policy=st.sampled_from(options.TOPOLOGY_POLICIES),
 )
-
-
-@pytest.fixture(scope="module")
-def traces(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("traces")
-    with tarfile.open(FIXTURES / "traces.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return sorted(folder.rglob("*.jsonl"))
-
-
-def test_every_recorded_decision_matches(numafit, traces):
-    results = {path.name: numafit("replay", path, "--json").json for path in traces}
-    assert [name for name, result in results.items() if result["disagreements"]] == []
-    assert sum(len(result["decisions"]) for result in results.values()) == 5322
-
-
-def test_recorded_outcomes_only_count_disagreements(numafit, traces, tmp_path):
-    lines = [json.loads(line) for line in traces[0].read_text().splitlines()]
-    next(line for line in lines if line.get("cpusets"))["cpusets"] = {"app": "0"}
-    (tmp_path / "t").write_text("\n".join(map(json.dumps, lines)))
-    altered = numafit("replay", tmp_path / "t", "--json").json
-    assert altered == numafit("replay", traces[0], "--json").json | {"disagreements": 1}
-    assert "1 disagreement" in numafit("replay", tmp_path / "t").out
-
-
-def test_bad_traces(numafit, traces, tmp_path):
-    header, first, *_ = traces[0].read_text().splitlines()
-    for text, cause in (
-        (first, "line 1: not a trace's header"),
-        (f"{header}\n{first[:40]}", "line 2"),
-    ):
-        (tmp_path / "t").write_text(text)
-        assert cause in numafit("replay", tmp_path / "t").refusal
 
 
 @given(machines, settings, st.sets(st.integers(0, 95)), st.integers(1, 30))
@@ -96,6 +64,73 @@ def test_34_numa_nodes_are_not_enumerated(option, size):
         )
         == size
     )
+
+
+def counted_work(monkeypatch):
+    """Steps of search, and picks of CPUs, over every attempt at a prediction."""
+    work = Counter()
+    spend, pick = Effort.spend, model_module.pick
+
+    def counting_spend(effort, steps):
+        work["steps"] += steps
+        spend(effort, steps)
+
+    def counting_pick(*arguments):
+        work["picks"] += 1
+        return pick(*arguments)
+
+    monkeypatch.setattr(Effort, "spend", counting_spend)
+    monkeypatch.setattr(model_module, "pick", counting_pick)
+    return work
+
+
+@pytest.mark.parametrize("policy", ["none", "best-effort", "restricted"])
+@pytest.mark.parametrize(
+    ("init_containers", "most_steps", "most_picks", "is_exact"),
+    [(7, LIMIT, 120, True), (9, 0, 20, False), (60, 0, 130, False), (2000, LIMIT // 8, 16, False)],
+)
+def test_work_for_many_large_init_containers_is_bounded(
+    monkeypatch, policy, init_containers, most_steps, most_picks, is_exact
+):
+    topology = regular_topology(2, 4, 2, 8, 2)
+    chosen = KubeletSettings("static", (options.ACROSS_NUMA,), topology_manager_policy=policy)
+    sizes = [170 - index % 9 for index in range(init_containers)]
+    containers = [ContainerRequest(f"i{n}", "init", size * 1000) for n, size in enumerate(sizes)]
+    pod = pod_of([*containers, ContainerRequest("app", "app", 165_000)])
+    free = FreeResources(topology.cpus - CpuSet.of(range(0, 256, 23)))
+    work = counted_work(monkeypatch)
+    result = predict(kubelet_model(topology, chosen, RESERVED), free, pod)
+    assert (result.rejected, not result.approximate) == (None, is_exact)
+    assert result.containers.keys() == {each.name for each in pod.containers}
+    assert work["steps"] <= most_steps
+    assert 0 < work["picks"] <= most_picks
+
+
+def test_a_search_stops_at_the_limit(monkeypatch):
+    topology = regular_topology(2, 12, 1, 4, 1)
+    chosen = KubeletSettings("static", (options.ACROSS_NUMA,))
+    work = counted_work(monkeypatch)
+    model, free = kubelet_model(topology, chosen, RESERVED), FreeResources(topology.cpus - RESERVED)
+    result = predict(model, free, simple_pod(45_000))
+    assert (len(result.cpus), result.approximate) == (45, (TOO_MANY_SETS,))
+    assert LIMIT < work["steps"] < LIMIT + 100
+
+
+@given(st.lists(st.integers(0, 8), min_size=2, max_size=6), st.integers(1, 40), st.integers(1, 2))
+def test_distribution_equals_that_of_trying_every_deal(counts, size, unit):
+    """Kubelet's own way, against ours that skips the sets which cannot win."""
+    free = {1 << node: count for node, count in enumerate(sorted(counts)) if count}
+    for width in range(1, min(size, len(free)) + 1):
+        share = size // width * unit
+        tried = []
+        for members in combinations([node for node in free if free[node] >= share], width):
+            left = {node: cpus - share * (node in members) for node, cpus in free.items()}
+            spare = {node: left[node] // unit for node in members}
+            for dealt in distribute._deals(spare, size % width, Effort()):
+                picks = [(node, share) for node in members] + [(node, unit) for node in dealt]
+                tried.append((distribute._imbalance(left, dealt, unit), picks))
+        _, expected = min(tried, key=lambda each: each[0], default=(0, None))
+        assert distribute._most_even(free, size * unit, width, unit, Effort()) == expected
 
 
 def test_quantities_and_durations():

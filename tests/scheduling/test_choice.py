@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from numafit.kube.request import simple_pod
 from numafit.kubelet.free import FreeResources
+from numafit.kubelet.free_memory import FreeMemory
 from numafit.kubelet.model import kubelet_model
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import CpuSet
@@ -82,7 +83,9 @@ def test_approximate_nodes_are_spread_over_and_dropped_only_for_certain():
     managed = replace(
         STATIC, topology_manager_policy="single-numa-node", memory_manager_policy="Static"
     )
-    plenty, none = ({n: {"memory": amount} for n in (0, 1)} for amount in (8 * GIB, 0))
+    plenty, none = (
+        FreeMemory.estimate({n: {"memory": amount} for n in (0, 1)}) for amount in (8 * GIB, 0)
+    )
     assert (
         chosen(
             [node("tight", "4-7", managed, plenty), node("loose", "4-15", managed, plenty)], 4

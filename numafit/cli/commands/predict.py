@@ -82,7 +82,7 @@ def command(
     # What shared pods request is not visible on a node, so this is an upper bound.
     pinned = len(in_use) + sum(len(pod.placement.cpus) for pod in node.pods if pod.placement)
     spare = allocatable_millicpus(node.topology, model.settings) - pinned * 1000
-    prediction = predict(model, room, request, spare)
+    prediction = predict(model, room, request, replace(request.resources, cpus=spare))
     doubts += prediction.approximate
     why_shared = _why_shared(model, request)
     machine = _map(node, model, prediction)

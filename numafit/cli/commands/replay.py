@@ -7,7 +7,16 @@ from numafit.cli.output import Output
 from numafit.collectors.text import read_text
 from numafit.errors import InputError
 from numafit.kube.quantity import counted
-from numafit.kubelet.trace import Add, Decision, Header, Remove, decide, recorded, traced_kubelet
+from numafit.kubelet.trace import (
+    Add,
+    Decision,
+    Header,
+    Remove,
+    Verdict,
+    decide,
+    recorded,
+    traced_kubelet,
+)
 from numafit.render.json import decode
 from numafit.render.terminal.output import say, say_table
 
@@ -20,7 +29,7 @@ def command(
 ) -> None:
     """Check the kubelet model against a recorded trace."""
     decisions: list[Decision] = []
-    wrong: list[tuple[Decision, Decision]] = []
+    wrong: list[tuple[Decision, Verdict]] = []
     header = None
     for number, line in enumerate(read_text(trace).split("\n"), 1):
         try:
@@ -31,7 +40,7 @@ def command(
                 model = traced_kubelet(header)
             elif isinstance(step := decode(line, _STEP), Add):
                 decisions.append(ours := decide(model, header, step))
-                if (theirs := recorded(step)) and theirs != ours:
+                if (theirs := recorded(step)) and theirs not in ours.verdicts:
                     wrong.append((ours, theirs))
         except InputError as error:
             what = "not a trace's header: " if header is None else ""
@@ -40,10 +49,16 @@ def command(
         output.print({"decisions": decisions, "disagreements": len(wrong)})
         return
     say(f"{counted(len(decisions), 'decision')}, {counted(len(wrong), 'disagreement')}")
+    if by_chance := sum(bool(decision.alternatives) for decision in decisions):
+        say(f"{by_chance} left to chance by kubelet, where any of its possible answers agrees")
     if wrong:
-        say_table(("POD", "NUMAFIT", "KUBELET"), [(a.pod, _told(a), _told(b)) for a, b in wrong])
+        rows = [
+            (ours.pod, " or ".join(map(_describe, ours.verdicts)), _describe(theirs))
+            for ours, theirs in wrong
+        ]
+        say_table(("POD", "NUMAFIT", "KUBELET"), rows)
 
 
-def _told(decision: Decision) -> str:
-    held = (f"{name} {cpus or 'shared'}" for name, cpus in (decision.cpusets or {}).items())
-    return decision.rejected or "; ".join(held)
+def _describe(verdict: Verdict) -> str:
+    held = (f"{name} {cpus or 'shared'}" for name, cpus in (verdict.cpusets or {}).items())
+    return verdict.rejected or "; ".join(held)

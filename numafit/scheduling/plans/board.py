@@ -11,6 +11,7 @@ from numafit.kube.selectors import LabelSelector, NodeSelector
 from numafit.kube.usage import Usage
 from numafit.kubelet.admission import predict
 from numafit.kubelet.free import FreeResources
+from numafit.kubelet.free_memory import FreeMemory
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import NO_CPUS
 from numafit.machine.score import Score, score
@@ -89,7 +90,8 @@ class Board:
             if node.spec is None:
                 raise InputError(f"the node {node.name} has no spec")
             model = models.get(node.machine) if node.machine is not None and node.free else None
-            room = FreeResources(node.free.cpus, node.free_memory) if model and node.free else None
+            memory = FreeMemory.estimate(node.free_memory) if node.free_memory else None
+            room = FreeResources(node.free.cpus, memory) if model and node.free else None
             self.put(Place(node.spec, model, room, node.usage, tuple(by_node.get(node.name, ()))))
         self._repelling = [told for told in report.pods if told.pod.constraints.required_apart]
         for demand in report.demand:

@@ -1,0 +1,89 @@
+"""The Static memory manager's accounts: what each NUMA node has left, and how it is grouped."""
+
+from collections.abc import Iterable, Mapping
+
+from msgspec import Struct
+
+from numafit.kube.resources import Amounts, amount_of, amounts
+from numafit.kubelet.records import MemoryBlock, MemoryRecord
+from numafit.machine.cpuset import CpuSet
+
+
+class NodeMemory(Struct, frozen=True, gc=False):
+    node: int
+    allocatable: Amounts  # bytes of `memory` and of each size of huge pages
+    free: Amounts
+    cells: int  # the mask of the nodes that it was last assigned with; itself alone when idle
+    assignments: int = 0
+
+
+class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
+    nodes: tuple[NodeMemory, ...]  # in ascending order
+    estimated: bool = False  # the groups are a guess, as the source did not give them
+
+    @staticmethod
+    def idle(allocatable: Mapping[int, Mapping[str, int]]) -> "FreeMemory":
+        """A machine on which nothing is assigned, from bytes by NUMA node and resource."""
+        sizes = [(node, amounts(allocatable[node])) for node in sorted(allocatable)]
+        return FreeMemory(tuple(NodeMemory(node, size, size, 1 << node) for node, size in sizes))
+
+    @staticmethod
+    def estimate(free: Mapping[int, Mapping[str, int]]) -> "FreeMemory":
+        """From `free_bytes` alone."""
+        return FreeMemory(FreeMemory.idle(free).nodes, estimated=True)
+
+    @staticmethod
+    def recorded(record: MemoryRecord) -> "FreeMemory":
+        blocks = [block for held in record.entries.values() for block in held]
+        nodes = []
+        for node in sorted(record.free):
+            if node in record.cells:
+                cells, assignments = record.cells[node], record.assignments.get(node, 0)
+            else:
+                groups = [block.numa_nodes for block in blocks if node in block.numa_nodes]
+                cells, assignments = groups[-1] if groups else (node,), len(groups)
+            allocatable, free = record.allocatable.get(node, {}), record.free[node]
+            mask = CpuSet.of(cells).mask
+            nodes.append(NodeMemory(node, amounts(allocatable), amounts(free), mask, assignments))
+        return FreeMemory(tuple(nodes), estimated=record.cells.keys() != record.free.keys())
+
+    def free_bytes(self) -> dict[int, dict[str, int]]:
+        return {each.node: dict(each.free) for each in self.nodes}
+
+    def on(self, nodes: int) -> list[NodeMemory]:
+        return [each for each in self.nodes if nodes >> each.node & 1]
+
+    def charged(self, nodes: int, charges: Amounts) -> "FreeMemory":
+        """With one more assignment for each resource, drained from the lowest node up."""
+        owed, after = dict(charges), []
+        for each in self.nodes:
+            if nodes >> each.node & 1:
+                free = []
+                for resource, left in each.free:
+                    if taken := min(left, owed.get(resource, 0)):
+                        owed[resource] -= taken
+                    free.append((resource, left - taken))
+                assignments = each.assignments + len(charges)
+                each = NodeMemory(each.node, each.allocatable, tuple(free), nodes, assignments)
+            after.append(each)
+        return FreeMemory(tuple(after), self.estimated)
+
+    def released(self, blocks: Iterable[MemoryBlock]) -> "FreeMemory":
+        """Bytes go back to the lowest node that has some in use, whichever was charged."""
+        nodes = list(self.nodes)
+        for block in blocks:
+            owed = block.size_bytes
+            for index, each in enumerate(nodes):
+                if each.node not in block.numa_nodes:
+                    continue
+                free = dict(each.free)
+                in_use = amount_of(each.allocatable, block.resource) - free.get(block.resource, 0)
+                if (returned := min(owed, in_use)) > 0:
+                    free[block.resource] = free.get(block.resource, 0) + returned
+                    owed -= returned
+                assignments = max(0, each.assignments - 1)
+                cells = each.cells if assignments else 1 << each.node
+                nodes[index] = NodeMemory(
+                    each.node, each.allocatable, amounts(free), cells, assignments
+                )
+        return FreeMemory(tuple(nodes), self.estimated)
