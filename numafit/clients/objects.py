@@ -69,6 +69,14 @@ class Metadata(Camel):
     def is_kept(self) -> bool:
         return (self.annotations | self.labels).get(objects.KEEP, "false").lower() != "false"
 
+    @property
+    def ttl_seconds(self) -> float | None:
+        return _duration(self.annotations.get(objects.TTL))
+
+    @property
+    def has_unreadable_ttl(self) -> bool:
+        return objects.TTL in self.annotations and self.ttl_seconds is None
+
 
 class _Port(Camel):
     name: str = ""
@@ -250,7 +258,8 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         require=None if problem else require,
         wait_seconds=_duration(wait),
         bad_annotation=problem,
-        ttl_seconds=_duration(notes.get(objects.TTL)),
+        ttl_seconds=meta.ttl_seconds,
+        has_unreadable_ttl=meta.has_unreadable_ttl,
         moved_at=_instant(notes.get(objects.MOVED_AT)),
         keep=meta.is_kept,
         protection=protection_of(notes),

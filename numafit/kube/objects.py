@@ -10,7 +10,7 @@ from numafit.kube.selectors import Constraints, Taint
 REQUIRE, WAIT, KEEP, TTL = "numafit/require", "numafit/wait", "numafit/keep", "numafit/ttl"
 WORKLOAD, RUN = "numafit/workload", "numafit/run"
 WOKEN_AT, MOVED_AT = "numafit/woken-at", "numafit/moved-at"
-CORDONED_BY = "numafit/cordoned-by"
+CORDONED_BY, DRAINING = "numafit/cordoned-by", "numafit/draining"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
 
@@ -46,6 +46,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     wait_seconds: float | None = None
     bad_annotation: str | None = None
     ttl_seconds: float | None = None
+    has_unreadable_ttl: bool = False
     moved_at: float | None = None
     keep: bool = False
     protection: Protection | None = None
