@@ -1,4 +1,4 @@
-"""Unpacking a tar archive of a host root, so that nothing in it reaches outside."""
+"""Unpacking tar archives of host roots, so that nothing in them reaches outside."""
 
 import lzma
 import os
@@ -6,41 +6,91 @@ import posixpath
 import tarfile
 import tempfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 
 from numafit.collectors.host import Host
-from numafit.errors import InputError
+from numafit.collectors.sysfs import CPUS
+from numafit.collectors.text import first_bytes
+from numafit.errors import InputError, located
 from numafit.kube.quantity import format_bytes
 
 MAX_ENTRIES = 500_000
 MAX_UNPACKED_BYTES = 512 << 20
 MAX_DEPTH = 64
 
-_CPU_FOLDER = "sys/devices/system/cpu"
 _COMPRESSED = (b"\x1f\x8b", b"BZh", b"\xfd7zXZ")
 
 
-def is_archive(head: bytes) -> bool:
-    """Judge by a file's first 512 bytes, whatever it is called."""
+def is_archive(path: Path) -> bool:
+    """Judge by a file's first bytes, whatever it is called."""
+    if os.path.exists(path) and not path.is_file():  # a pipe can be read only once
+        return False
+    head = first_bytes(path, tarfile.BLOCKSIZE)
     return head.startswith(_COMPRESSED) or head[257:262] == b"ustar"
 
 
-@contextmanager
-def unpacked(path: Path) -> Iterator[Host]:
-    with tempfile.TemporaryDirectory(prefix="numafit-") as folder:
-        try:
-            with tarfile.open(path, tarinfo=_BoundedHeader) as archive:
-                top, captured_at = _unpack(archive, folder)
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from error
-        except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError) as error:
-            raise InputError(f"{path}: not a tar archive, or a cut or damaged one") from error
-        except (OSError, OverflowError, RecursionError) as error:
-            cause = getattr(error, "strerror", None) or "it is cut or damaged"
-            raise InputError(f"{path}: cannot be unpacked: {cause}") from error
-        yield Host(folder + top, captured_at)
+class Unpacker:
+    """The limits hold for all that it unpacks together, since archives may hold archives."""
+
+    def __init__(self, scratch: str) -> None:
+        self._scratch = scratch
+        self._entries = self._bytes = 0
+
+    def unpack(self, path: Path, origin: str) -> Host:
+        """The top of the archive, captured at the time of its newest entry."""
+        folder = tempfile.mkdtemp(dir=self._scratch)
+        with located(origin):
+            try:
+                with tarfile.open(path, tarinfo=_BoundedHeader) as archive:
+                    return Host(folder, self._write_out(archive, folder), origin)
+            except InputError:
+                raise
+            except (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, ValueError) as error:
+                raise InputError("not a tar archive, or a cut or damaged one") from error
+            except (OSError, OverflowError, RecursionError) as error:
+                cause = getattr(error, "strerror", None) or "it is cut or damaged"
+                raise InputError(f"cannot be unpacked: {cause}") from error
+
+    def _write_out(self, archive: tarfile.TarFile, folder: str) -> float:
+        links, host_roots, made = [], set(), set()
+        newest = 0.0
+        for member in archive:
+            self._count(member)
+            newest = max(newest, member.mtime)
+            name = _inside(member.name)
+            root, found, _ = name.partition(f"{CPUS}/")
+            if found:
+                host_roots.add(root)
+            parent = name if member.isdir() else posixpath.dirname(name)
+            if parent not in made:
+                os.makedirs(folder + parent, exist_ok=True)
+                made.add(parent)
+            if member.issym():
+                links.append((name, member))
+            elif member.islnk():
+                with suppress(FileNotFoundError, FileExistsError):
+                    os.link(folder + _inside(member.linkname), folder + name)
+            elif member.isfile() and (content := archive.extractfile(member)):
+                with open(folder + name, "wb") as file:
+                    file.write(content.read())
+        _check_ending(archive)
+        # Links come last, so that nothing is ever written through one.
+        for name, member in links:
+            if (host_root := _outermost(host_roots, name)) is not None:
+                with suppress(FileExistsError):
+                    target = _confined(name.removeprefix(host_root), member.linkname)
+                    os.symlink(target, folder + name)
+                    os.utime(folder + name, (member.mtime, member.mtime), follow_symlinks=False)
+        return newest
+
+    def _count(self, member: tarfile.TarInfo) -> None:
+        self._entries += 1
+        self._bytes += member.size
+        _check_size(self._bytes)
+        if self._entries > MAX_ENTRIES:
+            raise InputError(f"holds more than the limit of {MAX_ENTRIES:,} entries")
 
 
 class _BoundedHeader(tarfile.TarInfo):
@@ -58,41 +108,10 @@ def _check_size(size: int) -> None:
         raise InputError(f"unpacks to more than the limit of {format_bytes(MAX_UNPACKED_BYTES)}B")
 
 
-def _unpack(archive: tarfile.TarFile, folder: str) -> tuple[str, float]:
-    """Return the host root's place in the folder, and the time of the newest entry."""
-    links, tops, made = [], set(), set()
-    size, newest = 0, 0.0
-    for count, member in enumerate(archive, 1):
-        size, newest = size + member.size, max(newest, member.mtime)
-        _check_size(size)
-        if count > MAX_ENTRIES:
-            raise InputError(f"holds more than the limit of {MAX_ENTRIES:,} entries")
-        name = _inside(member.name)
-        top, found, _ = name.partition(f"/{_CPU_FOLDER}/")
-        if found:
-            tops.add(top)
-        parent = name if member.isdir() else posixpath.dirname(name)
-        if parent not in made:
-            os.makedirs(folder + parent, exist_ok=True)
-            made.add(parent)
-        if member.issym():
-            links.append((name, member))
-        elif member.islnk():
-            with suppress(FileNotFoundError, FileExistsError):
-                os.link(folder + _inside(member.linkname), folder + name)
-        elif member.isfile() and (content := archive.extractfile(member)):
-            Path(folder + name).write_bytes(content.read())
-    _check_ending(archive)
-    if not tops:
-        raise InputError(f"holds no {_CPU_FOLDER}, so it is not a host root")
-    top = min(tops, key=len)
-    # Links come last, so that nothing is ever written through one.
-    for name, member in links:
-        if name.startswith(f"{top}/"):
-            with suppress(FileExistsError):
-                os.symlink(_confined(name.removeprefix(top), member.linkname), folder + name)
-                os.utime(folder + name, (member.mtime, member.mtime), follow_symlinks=False)
-    return top, newest
+def _outermost(folders: set[str], name: str) -> str | None:
+    """The first of the entry's ancestors that is among the folders."""
+    ancestors = accumulate(name.split("/")[:-1], lambda parent, part: f"{parent}/{part}")
+    return next((ancestor for ancestor in ancestors if ancestor in folders), None)
 
 
 def _check_ending(archive: tarfile.TarFile) -> None:

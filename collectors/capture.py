@@ -20,7 +20,7 @@ class RecordingHost(Host):
     """Keeps what is read through it."""
 
     def __init__(self, host: Host) -> None:
-        super().__init__(host.root or "/", host.captured_at)
+        super().__init__(host.root or "/", host.captured_at, host.origin)
         self.files: dict[str, bytes] = {}
         self.links: dict[str, str] = {}
         self.seen_folders: set[str] = set()

@@ -22,7 +22,10 @@ class Listing:
 
 
 class Host:
-    def __init__(self, root: str | os.PathLike[str], captured_at: float | None = None) -> None:
+    def __init__(
+        self, root: str | os.PathLike[str], captured_at: float | None = None, origin: str = ""
+    ) -> None:
+        self.origin = (origin or os.fspath(root)).rstrip("/")  # what the user calls it
         self.root = os.path.abspath(root).rstrip("/")
         self.captured_at = captured_at
         self.failures: dict[str, str] = {}  # by path: why what is there could not be read

@@ -49,7 +49,7 @@ def _online(host: Host) -> CpuSet:
         cpus = CpuSet.of(cpu for cpu in listed if host.number(f"{CPUS}/cpu{cpu}/online") != 0)
     if not cpus:
         cause = host.failures.get(CPUS, "no CPUs are described there")
-        raise InputError(f"{CPUS}: {cause}; a host root holds the host's /sys")
+        raise InputError(f"{host.origin}{CPUS}: {cause}; a host root holds the host's /sys")
     return cpus
 
 
@@ -116,8 +116,10 @@ def _cpus(host: Host, folder: str, *names: str) -> CpuSet | None:
 
 def _parsed(host: Host, path: str, mask: bool = False) -> CpuSet | None:
     text = host.read(path)
+    if text is None:
+        return None
+    parse = CpuSet.parse_mask if mask else CpuSet.parse
     try:
-        parse = CpuSet.parse_mask if mask else CpuSet.parse
-        return None if text is None else parse(text.strip("\0"))
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from error
+        return parse(text.strip("\0"))
+    except InputError as error:  # `located` would cost a scan more than the parsing does
+        raise InputError(f"{host.origin}{path}: {error}") from error

@@ -20,27 +20,39 @@ _BOMS = (
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
-    data = _first_bytes(path, limit + 1)
-    if len(data) > limit:
-        raise InputError(f"{path}: larger than the limit of {format_bytes(limit)}B")
-    return data
+    return _within(first_bytes(path, limit + 1), limit, str(path))
 
 
 def read_text(path: Path, limit: int = MAX_FILE_BYTES) -> str:
     """The text of a file that must not be empty, with `\\n` line endings."""
-    return decode_text(read_bytes(path, limit), str(path))
+    return _text(read_bytes(path, limit), str(path))
 
 
 def read_stdin() -> str:
-    return decode_text(sys.stdin.buffer.read(MAX_FILE_BYTES), "stdin")
+    data = sys.stdin.buffer.read(MAX_FILE_BYTES + 1)
+    return _text(_within(data, MAX_FILE_BYTES, "stdin"), "stdin")
 
 
 def read_head(path: Path) -> str:
     """Enough of any file to tell what it holds."""
-    return _decoded(_first_bytes(path, 1 << 16))
+    return _decoded(first_bytes(path, 1 << 16))
 
 
-def decode_text(data: bytes, origin: str) -> str:
+def first_bytes(path: Path, count: int) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except (OSError, ValueError) as error:  # a name with a NUL in it is the latter
+        raise InputError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _within(data: bytes, limit: int, origin: str) -> bytes:
+    if len(data) > limit:
+        raise InputError(f"{origin}: larger than the limit of {format_bytes(limit)}B")
+    return data
+
+
+def _text(data: bytes, origin: str) -> str:
     text = _decoded(data)
     if "\0" in text:
         raise InputError(f"{origin}: not a text file")
@@ -53,11 +65,3 @@ def _decoded(data: bytes) -> str:
     encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
     # A byte in another encoding can only be in a comment or a name: our syntax is all ASCII.
     return data.decode(encoding, errors="replace")
-
-
-def _first_bytes(path: Path, count: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error

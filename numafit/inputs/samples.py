@@ -1,8 +1,9 @@
 """Placements from whatever a researcher has."""
 
+import os
 import re
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,12 @@ from msgspec.structs import replace
 
 from numafit.clients.endpoint import Credentials, is_url, pages, route_url
 from numafit.collectors.hwloc import parse_hwloc
-from numafit.collectors.sysfs import CPUS
 from numafit.collectors.text import read_head, read_stdin, read_text
 from numafit.errors import InputError, Notice, located
-from numafit.inputs.hosts import holds_archive
+from numafit.inputs.hosts import holds_hosts, is_host_root, open_hosts
 from numafit.inputs.pasted import parse_pasted
 from numafit.inputs.saved_json import holds_json, json_objects
-from numafit.inputs.sources import load_node
+from numafit.inputs.sources import scan_host
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import Score, score
 from numafit.machine.topology import Topology
@@ -67,12 +67,15 @@ class Samples:
                     self._add_placement(placement)
         elif source == "-":
             self.read_text(read_stdin(), "stdin")
-        elif holds_archive(path) or (path / CPUS.lstrip("/")).is_dir():
-            self._add_node(load_node(source))
-        elif path.is_dir():
-            for file in _worth_reading(path):
+        elif files := _results_in(path):
+            for file in files:
                 runs = [part for part in file.parts[:-1] if _RUN_FOLDER.fullmatch(part)]
                 self.read_text(read_text(file), str(file), runs[-1] if runs else None)
+        elif holds_hosts(path):
+            with open_hosts(path) as hosts:
+                for name, host in hosts.items():
+                    if is_host_root(host.root):
+                        self._add_node(scan_host(host, name))
         else:
             self.read_text(read_text(path), source)
         if self._told == before:
@@ -156,11 +159,15 @@ def _scored(machine: Topology, cpus: CpuSet, place: str) -> Score:
         return score(machine, cpus)
 
 
-def _worth_reading(folder: Path) -> Iterator[Path]:
-    """hwloc XML and the output of `self`, told by their content."""
-    for path in sorted(folder.rglob("*")):
-        if path.is_file() and not path.name.startswith("."):
-            head = read_head(path)
-            is_self = _SELF_OUTPUT.search(head) and '"topology"' not in head
-            if is_self or (head.lstrip().startswith("<") and "<topology" in head):
-                yield path
+def _results_in(folder: Path) -> list[Path]:
+    """hwloc XML and the output of `self`, known by their content, if this is a folder of them."""
+    if not os.path.isdir(folder) or is_host_root(folder):
+        return []
+    files = (p for p in sorted(folder.rglob("*")) if p.is_file() and not p.name.startswith("."))
+    return [file for file in files if _is_result(read_head(file))]
+
+
+def _is_result(head: str) -> bool:
+    if head.lstrip().startswith("<"):
+        return "<topology" in head
+    return bool(_SELF_OUTPUT.search(head)) and '"topology"' not in head

@@ -10,7 +10,7 @@ from numafit.errors import InputError
 # With `kubectl logs --prefix --timestamps`, each line starts with its pod and its time.
 _LOG_PREFIX = re.compile(r"^(\[pod/[^\]\n]*\] )?([0-9]{4}-[0-9T:.+-]+Z? )?", re.MULTILINE)
 _START = re.compile(r'[ \t]*(\{\s*"|\[\s*\{)')
-_LISTS = ("events", "placements")
+_LISTS = ("events", "placements", "hosts")
 
 
 def holds_json(text: str) -> bool:

@@ -1,14 +1,19 @@
 """Any SOURCE, as a `Node`."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from numafit.clients.endpoint import Credentials, fetch, is_url, route_url
+from numafit.collectors.host import Host
 from numafit.collectors.hwloc import parse_hwloc
 from numafit.collectors.kubelet import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.collectors.text import read_text
-from numafit.errors import InputError
-from numafit.inputs.hosts import holds_archive, naming, open_host
+from numafit.errors import InputError, located
+from numafit.inputs.hosts import holds_hosts, open_hosts
 from numafit.inputs.token import read_token
 from numafit.observe.assess import assess
 from numafit.observe.node import Node
@@ -22,23 +27,40 @@ def load_credentials(token_file: Path | None, ca_file: Path | None) -> Credentia
 def load_node(
     source: str, credentials: Credentials = Credentials(), kubelet: KubeletHints = KubeletHints()
 ) -> Node:
-    if is_url(source):
-        return _parsed(fetch(route_url(source, "/v1/node"), credentials), source)
+    with open_nodes(source, credentials, kubelet, only_one=True) as [(node, _)]:
+        return node
+
+
+@contextmanager
+def open_nodes(
+    source: str, credentials: Credentials, kubelet: KubeletHints, *, only_one: bool = False
+) -> Iterator[list[tuple[Node, Host | None]]]:
+    """Each node, with its files if it was read from them. An archive may hold several."""
     if not source:
         raise InputError("SOURCE is empty")
     path = Path(source)
-    if holds_archive(path) or path.is_dir():
-        with open_host(path) as host, naming(path):
-            return Scanner(host, ScanSettings(kubelet)).scan()
-    text = read_text(path)
+    if is_url(source):
+        yield [(_parsed(fetch(route_url(source, "/v1/node"), credentials), source), None)]
+    elif holds_hosts(path):
+        with open_hosts(path, only_one) as hosts:
+            yield [(scan_host(host, name, kubelet), host) for name, host in hosts.items()]
+    else:
+        yield [(_described(read_text(path), source), None)]
+
+
+def scan_host(host: Host, name: str, kubelet: KubeletHints = KubeletHints()) -> Node:
+    """`name` stands in for a host name that the files do not give."""
+    node = Scanner(host, ScanSettings(kubelet)).scan()
+    return replace(node, name=node.name or name or None)
+
+
+def _described(text: str, origin: str) -> Node:
     if text.lstrip().startswith("{"):
-        return _parsed(text, source)
-    hwloc = parse_hwloc(text, source)
+        return _parsed(text, origin)
+    hwloc = parse_hwloc(text, origin)
     return assess(Node(name=hwloc.host_name, topology=hwloc.topology, warnings=hwloc.warnings))
 
 
 def _parsed(document: bytes | str, origin: str) -> Node:
-    try:
+    with located(f"{origin}: not a node as numafit describes one"):
         return parse_node(document)
-    except InputError as error:
-        raise InputError(f"{origin}: not a node as numafit describes one: {error}") from error

@@ -12,6 +12,7 @@ _PATTERNS = tuple(
     re.compile(f"(.+?){ending}")
     for ending in (
         f"-[0-9]{{8}}-[0-9]+-{_SUFFIX}",  # a CronJob's Indexed Job
+        f"-[0-9]{{1,3}}-[0-9]+-{_SUFFIX}",  # JobSet: the number of the Job, then of the pod
         f"-{_HASH}-{_SUFFIX}",  # Deployment, or CronJob with its time in place of the hash
         f"-[0-9]+-{_SUFFIX}",  # Indexed Job
         f"-{_GENERATED}{{5}}",  # Job, DaemonSet

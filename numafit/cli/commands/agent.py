@@ -18,7 +18,7 @@ from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.collectors.sysfs import read_topology
 from numafit.collectors.text import read_text
 from numafit.errors import InputError
-from numafit.inputs.hosts import naming, open_host
+from numafit.inputs.hosts import open_host
 from numafit.inputs.token import read_token
 from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.history import Event
@@ -89,8 +89,7 @@ def command(
     address = listener(host, port, tls_cert, tls_key, token_file)
     with open_host(host_root) as root:
         if settings.topology is None:
-            with naming(host_root):
-                read_topology(root)  # to refuse a wrong root now
+            read_topology(root)  # to refuse a wrong root now
         logs.start()
         history = History(state_dir, retention)
         if print_events:

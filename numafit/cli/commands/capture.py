@@ -8,7 +8,7 @@ from numafit.cli.output import Output
 from numafit.collectors.capture import RecordingHost, pack
 from numafit.collectors.kubelet import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
-from numafit.inputs.hosts import naming, open_host
+from numafit.inputs.hosts import open_host
 from numafit.kube.quantity import counted, format_bytes
 from numafit.phrases import printable
 from numafit.render.json import warning_keys
@@ -25,7 +25,7 @@ def command(
 ) -> None:
     """Save what inspect reads, without command lines, environments or logs."""
     settings = ScanSettings(KubeletHints(kubelet_root, kubelet_config, kubelet_flags))
-    with open_host(host_root) as root, naming(host_root):
+    with open_host(host_root) as root:
         host = RecordingHost(root)
         scanner = Scanner(host, settings)
         node = scanner.scan()

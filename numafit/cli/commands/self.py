@@ -13,7 +13,7 @@ from numafit.cli.output import Output
 from numafit.collectors.own_cgroup import read_own_cpuset
 from numafit.collectors.sysfs import read_topology
 from numafit.errors import InputError
-from numafit.inputs.hosts import naming, open_host
+from numafit.inputs.hosts import open_host
 from numafit.kube.quantity import parse_duration
 from numafit.machine.score import score
 from numafit.render.json import encode
@@ -44,7 +44,7 @@ def command(
 ) -> None:
     """Score the CPUs of the container that this runs in."""
     leave_at = time.monotonic() + options.parsed("--hold", parse_duration, hold)
-    with open_host(host_root) as host, naming(host_root):
+    with open_host(host_root) as host:
         topology = read_topology(host)
         cpus, mems = read_own_cpuset(host, topology)
     result = score(topology, cpus)
