@@ -5,9 +5,12 @@ import json
 import tarfile
 from pathlib import Path
 
+from msgspec.structs import asdict
+
 from numafit.collectors.host import Host, Listing
-from numafit.collectors.kubelet import CONFIG_FILES, ROOTS, KubeletConfig
+from numafit.collectors.kubelet_config import CAPTURE_NOTES, KubeletConfig, Notes
 from numafit.collectors.kubelet_state import CPU_STATE, MEMORY_STATE
+from numafit.collectors.platforms import DEFAULT_ROOT
 from numafit.collectors.text import read_bytes
 from numafit.errors import InputError
 from numafit.observe.node import Node
@@ -23,7 +26,7 @@ class RecordingHost(Host):
         super().__init__(host.root or "/", host.captured_at, host.origin)
         self.files: dict[str, bytes] = {}
         self.links: dict[str, str] = {}
-        self.seen_folders: set[str] = set()
+        self.listed_folders: set[str] = set()
 
     def read(self, path: str) -> str | None:
         if (text := super().read(path)) is not None:
@@ -32,7 +35,7 @@ class RecordingHost(Host):
 
     def listing(self, path: str) -> Listing | None:
         if listing := super().listing(path):
-            self.seen_folders.update([path], (f"{path}/{name}" for name in listing.folders))
+            self.listed_folders.update([path], (f"{path}/{name}" for name in listing.folders))
         return listing
 
     def link(self, path: str) -> str | None:
@@ -54,11 +57,13 @@ def pack(host: RecordingHost, node: Node, kubelet: KubeletConfig) -> bytes:
             for name in ("stat", "statm", "status"):
                 host.read(f"/proc/{pid}/{name}")
     files = host.files | {MANIFEST: json.dumps({"format": FORMAT_VERSION}).encode()}
-    if kubelet.document is not None:
-        files[CONFIG_FILES[0]] = json.dumps(kubelet.document, indent=2, default=str).encode()
+    if kubelet.document is not None and kubelet.settings:
+        notes = asdict(Notes(kubelet.sources, kubelet.settings.doubts))
+        config = json.dumps(kubelet.document | {CAPTURE_NOTES: notes}, indent=2, default=str)
+        files[f"{DEFAULT_ROOT}/config.yaml"] = config.encode()
     for name in (CPU_STATE, MEMORY_STATE):
         try:
-            files[f"{ROOTS[0]}/{name}"] = read_bytes(Path(kubelet.root, name))
+            files[f"{DEFAULT_ROOT}/{name}"] = read_bytes(Path(kubelet.root, name))
         except InputError:
             continue  # the scan has warned of it
 
@@ -74,7 +79,7 @@ def pack(host: RecordingHost, node: Node, kubelet: KubeletConfig) -> bytes:
                 entry.mtime = host.link_time(path) or 0  # when its container started
             archive.addfile(entry, io.BytesIO(content))
 
-        for path in sorted(host.seen_folders):
+        for path in sorted(host.listed_folders):
             add(path, tarfile.DIRTYPE)
         for path, content in sorted(files.items()):
             add(path, tarfile.REGTYPE, content)

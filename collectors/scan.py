@@ -4,12 +4,14 @@ import os
 import re
 import time
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from numafit.collectors.cgroup_tree import MOUNT, PodFolders, PodTree, find_pods, hides_pods
+from numafit.collectors.credentials import credential_warnings
 from numafit.collectors.devices import read_devices
 from numafit.collectors.host import Host
-from numafit.collectors.kubelet import KubeletConfig, KubeletHints, read_config, read_records
+from numafit.collectors.kubelet import read_records
+from numafit.collectors.kubelet_config import KubeletConfig, KubeletHints, read_config
 from numafit.collectors.log_links import CONTAINER_LOGS, LogLink, read_log_links, read_pod_names
 from numafit.collectors.pods import PodReader
 from numafit.collectors.sysfs import read_governors, read_topology
@@ -85,7 +87,12 @@ class Scanner:
             pods_visible=self.tree.has_kubepods,
             names_visible=links is not None,
             fault=fault,
-            kubelet=Kubelet(machine.kubelet.settings, records.cpus, records.memory),
+            kubelet=Kubelet(
+                machine.kubelet.settings,
+                records.cpus,
+                records.memory,
+                sources=machine.kubelet.sources,
+            ),
             devices=machine.devices,
             governors=machine.governors,
         )
@@ -100,7 +107,11 @@ class Scanner:
         topology = settings.topology or read_topology(host)
         name = settings.node_name or (host.read("/proc/sys/kernel/hostname") or "").strip() or None
         # Through a host of its own, so that a capture never records kubelet's command line.
-        kubelet = read_config(Host(host.root or "/"), settings.kubelet)
+        previous = self._machine.kubelet if self._machine else None
+        kubelet = read_config(Host(host.root or "/"), settings.kubelet, previous)
+        kubelet = replace(
+            kubelet, warnings=kubelet.warnings + credential_warnings(host, kubelet.root)
+        )
         governors = read_governors(host, topology.cpus)
         return _Machine(name, topology, read_devices(host), governors, kubelet)
 

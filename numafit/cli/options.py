@@ -24,11 +24,6 @@ Source = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCE_HELP, show_
 Svg = Annotated[Path | None, _path("Also write the picture to this file.")]
 
 HostRoot = Annotated[Path, typer.Option(metavar="DIR", help="Where the host's / is, or a capture.")]
-KubeletRoot = Annotated[Path | None, _path("Kubelet's --root-dir, if it is unusual.", "DIR")]
-KubeletConfig = Annotated[Path | None, _path("Kubelet's configuration, if it is unusual.")]
-KubeletFlags = Annotated[
-    str, typer.Option(metavar="FLAGS", help="Flags of kubelet's that no file shows.")
-]
 
 Host = Annotated[str, typer.Option(metavar="ADDRESS", help="The address to listen on.")]
 Port = Annotated[

@@ -155,7 +155,7 @@ def _node_spec(group: _Group, folder: Path, credentials: Credentials) -> scenari
     else:
         topology = regular_topology(*astuple(group.machine))
     if group.kubelet is not None or settings is None:
-        if unknown := (group.kubelet or {}).keys() - {*CONFIG_KEYS, "reservedMemory"}:
+        if unknown := (group.kubelet or {}).keys() - set(CONFIG_KEYS):
             raise InputError(
                 f"kubelet: unknown key {min(unknown)!r}; it takes {', '.join(CONFIG_KEYS)}"
             )

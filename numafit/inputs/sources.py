@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from numafit.clients.endpoint import Credentials, fetch, is_url, route_url
 from numafit.collectors.host import Host
 from numafit.collectors.hwloc import parse_hwloc
-from numafit.collectors.kubelet import KubeletHints
+from numafit.collectors.kubelet_config import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, located

@@ -1,10 +1,15 @@
 """Kubelet's command-line flags, as the configuration keys that they override."""
 
 import re
-from typing import Any
+import shlex
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from numafit.errors import InputError
+from numafit.kubelet.layers import Layer
 
 # Flags that say where things are keep their own names.
-PLACES = ("config", "config-dir", "root-dir")
+PATH_FLAGS = ("config", "config-dir", "root-dir")
 
 _VALUES = {
     "cpu-manager-policy": "cpuManagerPolicy",
@@ -20,29 +25,69 @@ _MAPS = {
     "system-reserved": "systemReserved",
     "topology-manager-policy-options": "topologyManagerPolicyOptions",
 }
-CONFIG_KEYS = (*_VALUES.values(), *_MAPS.values())
+CONFIG_KEYS = (*_VALUES.values(), *_MAPS.values(), "reservedMemory")
 
-# k3s and RKE2 wrap each flag: --kubelet-arg=cpu-manager-policy=static.
-_FLAG = re.compile(
-    r"""--(?:kubelet-arg[=\s]+["']?(?:--)?)?([a-z-]+)(?:=|[ \t]+(?!-))["']?([^\s"']*)"""
-)
+_COMMENT = re.compile(r"(^|\s)#.*")  # shlex would also take a `#` inside a word for one
 
 
-def parse_flags(text: str) -> dict[str, Any]:
-    """Find the flags that bear on placement in a command line or a file of them."""
-    config: dict[str, Any] = {}
-    for name, value in _FLAG.findall(re.sub(r"(?m)^\s*#.*", "", text)):
+class Argument(NamedTuple):
+    """One word of a command line, and the file that it came from."""
+
+    text: str
+    origin: str
+
+
+def split_arguments(text: str, origin: str) -> list[Argument]:
+    """The words of a command line, with quotes read as a shell or systemd reads them."""
+    try:
+        return [Argument(word, origin) for word in shlex.split(_COMMENT.sub("", text))]
+    except ValueError as error:
+        raise InputError(f"{origin}: {str(error).lower()}") from error
+
+
+def named_values(arguments: Sequence[Argument]) -> Iterator[tuple[str, Argument]]:
+    """The name and value of each `--name=value` and `--name value`."""
+    for index, (text, origin) in enumerate(arguments):
+        if not text.startswith("--"):
+            continue
+        name, equals, value = text[2:].partition("=")
+        name = name.replace("_", "-")  # kubelet takes either
+        if equals:
+            yield name, Argument(value, origin)
+        elif index + 1 < len(arguments):
+            yield name, arguments[index + 1]
+
+
+def passed_to_kubelet(arguments: Sequence[Argument]) -> list[Argument]:
+    """The flags that k3s or RKE2 make of each `--kubelet-arg=name=value` of theirs."""
+    flags = []
+    for wrapper, (text, origin) in named_values(arguments):
+        if wrapper == "kubelet-arg":
+            name, _, value = text.partition("=")
+            flags.append(Argument(f"--{name.strip().strip('-+')}={value}", origin))
+    return flags
+
+
+def parse_flags(arguments: Sequence[Argument]) -> list[Layer]:
+    """One layer for each flag that bears on placement."""
+    layers = []
+    reserved_memory: list[dict[str, Any]] = []
+    for name, (value, origin) in named_values(arguments):
+        if value.startswith("--"):
+            continue  # the next flag
         if name in _MAPS:
-            pairs = (pair.partition("=") for pair in value.split(",") if pair)
-            config.setdefault(_MAPS[name], {}).update({key: held for key, _, held in pairs})
-        elif name in _VALUES or name in PLACES:
-            config[_VALUES.get(name, name)] = value
-    return config
+            layers.append(Layer({_MAPS[name]: _pairs(value)}, origin))
+        elif name in _VALUES or name in PATH_FLAGS:
+            layers.append(Layer({_VALUES.get(name, name): value}, origin))
+        elif name == "reserved-memory":
+            # `0:memory=1Gi;1:memory=2Gi`. When the flag is repeated, its values add up.
+            for part in filter(None, value.split(";")):
+                numa_node, _, limits = part.partition(":")
+                reserved_memory.append({"numaNode": numa_node.strip(), "limits": _pairs(limits)})
+            layers.append(Layer({"reservedMemory": list(reserved_memory)}, origin))
+    return layers
 
 
-def overridden(config: dict[str, Any], flags: dict[str, Any]) -> dict[str, Any]:
-    """A flag replaces its whole key, except that feature gates add up."""
-    gates = [side.get("featureGates") for side in (config, flags)]
-    if isinstance(gates[0], dict) and isinstance(gates[1], dict):
-        return config | flags | {"featureGates": gates[0] | gates[1]}
-    return config | flags
+def _pairs(text: str) -> dict[str, str]:
+    pairs = (pair.partition("=") for pair in text.split(",") if pair.strip())
+    return {key.strip(): value.strip() for key, _, value in pairs}

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
 from msgspec import Struct
 
 from numafit.errors import InputError
-from numafit.kube.quantity import parse_millis
+from numafit.kube.quantity import parse_count, parse_millis
 from numafit.machine.cpuset import CpuSet
 
 
@@ -22,6 +23,13 @@ class KubeletSettings(Struct, frozen=True):
     topology_manager_options: tuple[tuple[str, str], ...] = ()  # sorted (name, value)
     memory_manager_policy: str = "None"
     feature_gates: tuple[str, ...] = ()  # those switched on, sorted
+    reserved_memory: tuple[tuple[int, str, int], ...] = ()  # sorted (NUMA node, resource, bytes)
+    doubts: tuple[str, ...] = ()  # why these may not be the settings that are in force
+
+
+class _MemoryReservation(Struct, rename="camel"):
+    numa_node: int = 0
+    limits: dict[str, Any] = {}
 
 
 def parse_settings(config: Mapping[str, Any]) -> KubeletSettings:
@@ -39,6 +47,21 @@ def parse_settings(config: Mapping[str, Any]) -> KubeletSettings:
         topology_manager_options=tuple(sorted((str(k), _text(v)) for k, v in options.items())),
         memory_manager_policy=str(config.get("memoryManagerPolicy") or "None"),
         feature_gates=_switched_on(config, "featureGates"),
+        reserved_memory=_reserved_memory(config.get("reservedMemory") or []),
+    )
+
+
+def _reserved_memory(entries: object) -> tuple[tuple[int, str, int], ...]:
+    try:
+        reservations = msgspec.convert(entries, list[_MemoryReservation], strict=False)
+    except msgspec.ValidationError as error:
+        raise InputError(f"reservedMemory: {error}") from error
+    return tuple(
+        sorted(
+            (reservation.numa_node, resource, parse_count(amount))
+            for reservation in reservations
+            for resource, amount in reservation.limits.items()
+        )
     )
 
 

@@ -10,25 +10,30 @@ from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
 from numafit.machine.topology import Topology, oddities
+from numafit.observe.crosscheck import crosschecked
 from numafit.observe.findings import find
-from numafit.observe.node import Kubelet, Node, Pod
+from numafit.observe.node import Node, Pod
 from numafit.observe.pinning import Pinning, has_other_allocator
 from numafit.phrases import first_few
 
 
 def assess(node: Node) -> Node:
     topology, record = node.topology, node.kubelet.cpu_record
-    settings = _as_recorded(node.kubelet)
+    kubelet = crosschecked(topology, node.kubelet)
+    settings = kubelet.settings
     reserved = _reserved(topology, settings, record)
     pinning = Pinning(topology, node.pods, record, reserved)
     pods = tuple(sorted(map(pinning.judged, node.pods), key=_worst_first))
     kubelet = replace(
-        node.kubelet,
-        settings=settings,
+        kubelet,
         other_allocator=has_other_allocator(pods, record),
         numa_bound_devices=any(d.numa_node is not None for d in node.devices if d.kind != "nvme"),
     )
     warnings = [*oddities(topology), *node.warnings]
+    for doubt in settings.doubts if settings else ():
+        warnings.append(
+            Notice("kubelet_settings_doubtful", f"predictions are approximate: {doubt}")
+        )
     free = None
     if record and record.policy != "static":
         text = "kubelet pins no CPUs here: its cpuManagerPolicy is not static"
@@ -60,16 +65,6 @@ def assess(node: Node) -> Node:
         warnings=tuple(warnings),
     )
     return replace(node, findings=find(node))
-
-
-def _as_recorded(kubelet: Kubelet) -> KubeletSettings | None:
-    """The records tell which policies are in force, even if a flag that we cannot see set them."""
-    settings = kubelet.settings
-    if settings and kubelet.cpu_record:
-        settings = replace(settings, cpu_manager_policy=kubelet.cpu_record.policy)
-    if settings and kubelet.memory_record:
-        settings = replace(settings, memory_manager_policy="Static")
-    return settings
 
 
 def _reserved(

@@ -5,10 +5,20 @@ from typing import Literal
 
 from msgspec import Struct
 
+from numafit.kubelet.layers import keys_by_origin
 from numafit.kubelet.model import kubelet_model
 from numafit.observe.node import Node
 
 Status = Literal["ok", "warn", "fail"]
+
+# Warnings that are checks too. Each ends in its remedy, after a semicolon.
+_CHECK_OF_WARNING = {
+    "unreadable_file": "permissions",
+    "no_inotify": "permissions",
+    "credentials_readable": "secrets",
+    "configz_unavailable": "configz",
+    "kubelet_files_unseen": "sources",
+}
 
 
 class Check(Struct, frozen=True):
@@ -22,9 +32,9 @@ class Check(Struct, frozen=True):
 
 
 def check(
-    name: str, holds: object, good: str, bad: str, fix: str, gravity: Status = "fail"
+    name: str, holds: object, good: str, bad: str, fix: str, severity: Status = "fail"
 ) -> Check:
-    return Check(name, "ok", good) if holds else Check(name, gravity, bad, fix)
+    return Check(name, "ok", good) if holds else Check(name, severity, bad, fix)
 
 
 def check_node(node: Node) -> Iterator[Check]:
@@ -61,9 +71,9 @@ def check_node(node: Node) -> Iterator[Check]:
             "warn",
         )
     for warning in node.warnings:
-        if warning.code in ("unreadable_file", "no_inotify"):
+        if name := _CHECK_OF_WARNING.get(warning.code):
             detail, _, fix = warning.rpartition("; ")
-            yield Check("permissions", "warn", detail, fix)
+            yield Check(name, "warn", detail, fix)
     yield from _check_kubelet(node)
 
 
@@ -82,8 +92,10 @@ def _check_kubelet(node: Node) -> Iterator[Check]:
         settings,
         "kubelet's configuration is readable",
         _cause(node, "kubelet_settings_unknown") or "kubelet's configuration was not found",
-        "set the chart's platform or kubelet.config, or give --kubelet-config",
+        "set the chart's platform, kubelet.configz or kubelet.config, or give --kubelet-config",
     )
+    for origin, keys in keys_by_origin(kubelet.sources).items():
+        yield Check("sources", "ok", f"{origin} sets {', '.join(keys)}")
     if record is None:
         return
     yield check(
@@ -106,11 +118,13 @@ def _check_kubelet(node: Node) -> Iterator[Check]:
             node.reserved_cpus,
             f"CPUs {node.reserved_cpus} are reserved",
             "the reserved CPUs are unknown, so nothing can be predicted",
-            "find them in kubelet's /configz, and set kubelet.flags=--reserved-cpus=LIST",
+            "set the chart's kubelet.configz, or kubelet.flags=--reserved-cpus=LIST",
         )
     if settings and node.reserved_cpus:
         for doubt in kubelet_model(node.topology, settings, node.reserved_cpus).standing_doubts:
-            yield Check("prediction", "warn", f"predictions are approximate: {doubt}")
+            fix = "set the chart's kubelet.configz, or a platform that fits the node"
+            detail = f"predictions are approximate: {doubt}"
+            yield Check("prediction", "warn", detail, fix if doubt in settings.doubts else None)
 
 
 def _cause(node: Node, code: str) -> str | None:

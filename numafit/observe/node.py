@@ -136,6 +136,7 @@ class Kubelet(Struct, frozen=True):
     other_allocator: bool = False
     # The machine has GPUs or NICs with a NUMA node, which the topology manager may weigh.
     numa_bound_devices: bool = False
+    sources: dict[str, tuple[str, ...]] = {}  # by configuration key: the files or flags that set it
 
 
 class Node(Struct, frozen=True, kw_only=True):

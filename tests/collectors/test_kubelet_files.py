@@ -5,13 +5,18 @@ import json
 import pytest
 
 from numafit.api.agent_metrics import render_node
-from numafit.collectors.kubelet import CONFIG_FILES, DROP_IN_FOLDERS
+from numafit.collectors.platforms import platforms
 from numafit.machine.topology import regular_topology
 from tests.support.field import POD, A, B, S, U, V, kinds, scope, the_pod
 from tests.support.hosts import Tree
 
 STATE = "var/lib/kubelet/cpu_manager_state"
 STATIC = "cpuManagerPolicy: static\nreservedSystemCPUs: '0-1'"
+
+USUAL_FILES = sorted(
+    {path for platform in platforms().values() for path in platform.config}
+    | {f"{platforms()[name].drop_ins}/10-a.conf" for name in ("k3s", "rke2", "openshift")}
+)
 
 
 @pytest.fixture
@@ -89,7 +94,7 @@ def test_another_allocator(pinned):
     assert (node.kubelet.other_allocator, node.free) == (True, None)
 
 
-@pytest.mark.parametrize("path", [*CONFIG_FILES, *(f"{f}/10-a.conf" for f in DROP_IN_FOLDERS)])
+@pytest.mark.parametrize("path", USUAL_FILES)
 def test_settings_are_found(tree, path):
     assert str(tree.write({path[1:]: STATIC}).scan().reserved_cpus) == "0-1"
 
@@ -115,7 +120,10 @@ def test_drop_ins_merge_in_order_and_flags_win(tree):
 def test_cpus_reserved_by_amount_as_on_gke(tmp_path):
     tree = Tree(tmp_path, regular_topology(2, 1, 7, 4, 2))
     config = "cpuManagerPolicy: static\nkubeReserved: {cpu: 2100m}"
-    assert str(tree.write({CONFIG_FILES[1][1:]: config}).scan().reserved_cpus) == "0-1,56"
+    assert (
+        str(tree.write({"home/kubernetes/kubelet-config.yaml": config}).scan().reserved_cpus)
+        == "0-1,56"
+    )
 
 
 def test_kubelet_folder_behind_an_absolute_link(tree):

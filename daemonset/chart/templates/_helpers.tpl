@@ -17,15 +17,32 @@ image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
+{{/* The cluster's version as vX.Y.Z. Argo CD passes only X.Y. */}}
+{{- define "numafit.kubeVersion" -}}
+{{- $version := semver (regexFind "[0-9]+[.][0-9]+([.][0-9]+)?" .Capabilities.KubeVersion.Version) }}
+{{- printf "v%d.%d.%d" $version.Major $version.Minor $version.Patch }}
+{{- end }}
+
+{{/* An entry's name in files/platforms.yaml. Only Helm itself can look at nodes, not Argo CD. */}}
 {{- define "numafit.platform" -}}
-{{- $platform := .Values.platform }}
-{{- if eq $platform "auto" }}
-  {{- $platform = ternary "openshift" "kubeadm" (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
-  {{- range list "gke" "eks" "k3s" "rke2" }}
-    {{- if contains . $.Capabilities.KubeVersion.Version }}{{ $platform = . }}{{ end }}
+{{- $platforms := .Files.Get "files/platforms.yaml" | fromYaml }}
+{{- $found := without (list .Values.platform) "auto" }}
+{{- range $sign := list "version" "api" "label" }}
+  {{- if not $found }}
+    {{- $labels := dict }}
+    {{- if eq $sign "label" }}
+      {{- range (lookup "v1" "Node" "" "").items }}{{ $labels = merge $labels (.metadata.labels | default dict) }}{{ end }}
+    {{- end }}
+    {{- range $name, $platform := $platforms }}
+      {{- with dig "chart" "recognise" $sign "" $platform }}
+        {{- $matches := dict "version" (contains . $.Capabilities.KubeVersion.Version) "api" ($.Capabilities.APIVersions.Has .) "label" (hasKey $labels .) }}
+        {{- if get $matches $sign }}{{ $found = append $found $name }}{{ end }}
+      {{- end }}
+    {{- end }}
   {{- end }}
 {{- end }}
-{{- $platform }}
+{{- /* OpenShift on AWS or Google Cloud may have their APIs too. */}}
+{{- has "openshift" $found | ternary "openshift" (first $found | default "kubeadm") }}
 {{- end }}
 
 {{- define "numafit.scheme" -}}
@@ -56,7 +73,8 @@ seccompProfile: {type: RuntimeDefault}
 {{ include "numafit.confined" . }}
 capabilities: {drop: [ALL]}
 runAsNonRoot: true
-{{- if ne (include "numafit.platform" .) "openshift" }}
+{{- $isOpenShift := and (eq .Values.platform "auto") (.Capabilities.APIVersions.Has "security.openshift.io/v1") }}
+{{- if not (or $isOpenShift (eq .Values.platform "openshift")) }}
 runAsUser: 65532
 {{- end }}
 {{- end }}

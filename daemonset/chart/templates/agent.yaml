@@ -1,24 +1,44 @@
 {{- $name := include "numafit.platform" . }}
-{{- $platform := get (.Files.Get "files/platforms.yaml" | fromYaml) $name }}
-{{- $root := .Values.kubelet.root | default $platform.root | default "/var/lib/kubelet" | clean }}
-{{- $paths := list "/sys/devices" "/sys/bus" "/sys/class" "/sys/dev" "/sys/fs/cgroup" "/var/log/containers" }}
-{{- if .Values.agent.processDetail }}{{ $paths = append $paths "/proc" }}{{ end }}
-{{- range .Values.kubelet.config | list | compact | default $platform.config }}
-  {{- if not (hasPrefix (print $root "/") .) }}{{ $paths = append $paths . }}{{ end }}
-{{- end }}
-{{- $files := concat $platform.kubeconfigs .Values.kubelet.hideFiles | uniq -}}
+{{- $access := include "numafit.hostAccess" (list . $name) | fromYaml -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "numafit.metadata" (list . "agent") | nindent 2 }}
 automountServiceAccountToken: false
-{{- if $files }}
+{{- if $access.coveredFiles }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "numafit.metadata" (list . "agent" "empty") | nindent 2 }}
 data: {empty: ""}
+{{- end }}
+{{- if $access.configz }}
+{{- $role := printf "%s:%s:read-configz" .Release.Namespace .Release.Name }}
+---
+# Never nodes/proxy, which would allow running commands in any container.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+rules:
+  - {apiGroups: [""], resources: [nodes/configz], verbs: [get]}
+---
+{{ include "numafit.binding" (list . "agent" "ClusterRoleBinding" "ClusterRole" $role) }}
+{{- if and .Values.networkPolicy.enabled (not .Values.agent.pushUrl) }}
+---
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata:
+  {{- include "numafit.metadata" (list . "agent" "configz") | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels:
+      {{- include "numafit.selector" (list . "agent") | nindent 6 }}
+  policyTypes: [Egress]
+  egress:
+    - ports: [{port: 10250}]
+{{- end }}
 {{- end }}
 {{- if eq $name "openshift" }}
 ---
@@ -42,7 +62,7 @@ spec:
     spec:
       {{- include "numafit.pod" (list . .Values.agent) | nindent 6 }}
       serviceAccountName: {{ .Release.Name }}-agent
-      automountServiceAccountToken: false
+      automountServiceAccountToken: {{ $access.configz }}
       hostPID: {{ .Values.agent.processDetail }}
       containers:
         - name: agent
@@ -60,10 +80,13 @@ spec:
           env:
             - {name: NUMAFIT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # As variables, so that `numafit doctor /host` in this pod has them too.
-            {{- range $flag, $value := dict "ROOT" $root "CONFIG" .Values.kubelet.config "FLAGS" .Values.kubelet.flags }}
+            {{- range $flag, $value := dict "ROOT" $access.root "CONFIG" .Values.kubelet.config "FLAGS" .Values.kubelet.flags "UNSEEN" $access.unseen }}
             {{- if $value }}
             - {name: NUMAFIT_KUBELET_{{ $flag }}, value: {{ quote $value }}}
             {{- end }}
+            {{- end }}
+            {{- if $access.configz }}
+            - {name: NUMAFIT_KUBELET_CONFIGZ, valueFrom: {fieldRef: {fieldPath: status.hostIP}}}
             {{- end }}
           ports:
             - {name: {{ include "numafit.scheme" . }}, containerPort: 9820}
@@ -82,19 +105,17 @@ spec:
             {{- end }}
           volumeMounts:
             - {name: state, mountPath: /state}
-            {{- range $index, $path := $paths }}
+            {{- range $index, $path := keys $access.mounts | sortAlpha }}
             - {name: host-{{ $index }}, mountPath: /host{{ $path }}, readOnly: true, recursiveReadOnly: IfPossible}
             {{- end }}
             # The folder, since cpu_manager_state is replaced by rename. Without propagation,
             # other pods' volumes could not unmount.
-            - {name: kubelet, mountPath: /host{{ $root }}, readOnly: true, mountPropagation: HostToContainer}
-            {{- range .Values.kubelet.hideFolders }}
-            {{- if not (has . (default list $platform.lacks)) }}
-            - {name: empty, mountPath: /host{{ $root }}/{{ . }}, readOnly: true}
+            - {name: kubelet, mountPath: /host{{ $access.root }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- range $access.coveredFolders }}
+            - {name: empty, mountPath: /host{{ . }}, readOnly: true}
             {{- end }}
-            {{- end }}
-            {{- range $files }}
-            - {name: empty-file, mountPath: /host{{ $root }}/{{ . }}, subPath: empty, readOnly: true}
+            {{- range $access.coveredFiles }}
+            - {name: empty-file, mountPath: /host{{ . }}, subPath: empty, readOnly: true}
             {{- end }}
             {{- with include "numafit.securityMounts" . }}{{ trim . | nindent 12 }}{{ end }}
       volumes:
@@ -103,12 +124,12 @@ spec:
         {{- else }}
         - {name: state, emptyDir: {}}
         {{- end }}
-        {{- range $index, $path := $paths }}
-        - {name: host-{{ $index }}, hostPath: {path: {{ $path }}}}
+        {{- range $index, $path := keys $access.mounts | sortAlpha }}
+        - {name: host-{{ $index }}, hostPath: {path: {{ $path }}, type: {{ get $access.mounts $path | quote }}}}
         {{- end }}
-        - {name: kubelet, hostPath: {path: {{ $root }}, type: Directory}}
+        - {name: kubelet, hostPath: {path: {{ $access.root }}, type: Directory}}
         - {name: empty, emptyDir: {}}
-        {{- if $files }}
+        {{- if $access.coveredFiles }}
         - {name: empty-file, configMap: {name: {{ .Release.Name }}-empty}}
         {{- end }}
         {{- with include "numafit.securityVolumes" . }}{{ trim . | nindent 8 }}{{ end }}

@@ -20,7 +20,7 @@ extenders:
 {{- end }}
 {{- if .Values.scheduler.enabled }}
 {{- $scheme := include "numafit.scheme" . }}
-{{- $version := .Values.scheduler.tag | default (regexFind "^v[0-9]+[.][0-9]+[.][0-9]+" .Capabilities.KubeVersion.Version) -}}
+{{- $version := .Values.scheduler.tag | default (include "numafit.kubeVersion" .) -}}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -13,7 +13,8 @@ from numafit.agent.retention import Retention
 from numafit.agent.service import SCAN_SECONDS, Agent
 from numafit.agent.usage import IDLE_BELOW_CPUS, UsageWindows
 from numafit.cli import options
-from numafit.collectors.kubelet import KubeletHints
+from numafit.cli.kubelet_hints import KubeletOptions
+from numafit.collectors.kubelet_config import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.collectors.sysfs import read_topology
 from numafit.collectors.text import read_text
@@ -39,6 +40,7 @@ def _rule(metavar: str, help: str) -> Any:
 
 
 def command(
+    kubelet: KubeletOptions,
     logs: options.Logs,
     host_root: options.HostRoot = Path("/"),
     host: options.Host = "127.0.0.1",
@@ -47,9 +49,6 @@ def command(
     hwloc_xml: Annotated[
         Path | None, _flag("FILE", "Take the machine from this, not sysfs.")
     ] = None,
-    kubelet_root: options.KubeletRoot = None,
-    kubelet_config: options.KubeletConfig = None,
-    kubelet_flags: options.KubeletFlags = "",
     node_name: Annotated[str | None, _flag("NAME", "By default, the host's name.")] = None,
     scan_interval: Annotated[str, _flag("TIME", "Between full scans.")] = f"{SCAN_SECONDS:g}s",
     idle_below: Annotated[float, _flag("CPUS", "A pod using less is idle.")] = IDLE_BELOW_CPUS,
@@ -84,7 +83,7 @@ def command(
     )
     if (scan_seconds := options.parsed("--scan-interval", parse_duration, scan_interval)) < 0.1:
         raise InputError("--scan-interval must be at least 100ms")
-    hints = KubeletHints(kubelet_root, kubelet_config, kubelet_flags)
+    hints = kubelet.hints
     settings = _scan_settings(hwloc_xml, hints, node_name)
     address = listener(host, port, tls_cert, tls_key, token_file)
     with open_host(host_root) as root:

@@ -4,9 +4,9 @@ from typing import Annotated
 import typer
 
 from numafit.cli import options
+from numafit.cli.kubelet_hints import KubeletOptions
 from numafit.cli.output import Output
 from numafit.collectors.capture import RecordingHost, pack
-from numafit.collectors.kubelet import KubeletHints
 from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.inputs.hosts import open_host
 from numafit.kube.quantity import counted, format_bytes
@@ -16,15 +16,13 @@ from numafit.render.terminal.output import console, warn, write_file
 
 
 def command(
+    kubelet: KubeletOptions,
     output: Output,
     out: Annotated[Path, typer.Argument(metavar="OUT.tar.gz", help="The archive to write.")],
     host_root: options.HostRoot = Path("/"),
-    kubelet_root: options.KubeletRoot = None,
-    kubelet_config: options.KubeletConfig = None,
-    kubelet_flags: options.KubeletFlags = "",
 ) -> None:
     """Save what inspect reads, without command lines, environments or logs."""
-    settings = ScanSettings(KubeletHints(kubelet_root, kubelet_config, kubelet_flags))
+    settings = ScanSettings(kubelet.hints)
     with open_host(host_root) as root:
         host = RecordingHost(root)
         scanner = Scanner(host, settings)

@@ -7,10 +7,11 @@ import typer
 from msgspec import Struct
 
 from numafit.cli import options
+from numafit.cli.kubelet_hints import KubeletOptions
 from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials, fetch, is_url, route_url
 from numafit.collectors.host import Host
-from numafit.collectors.kubelet import KubeletHints
+from numafit.collectors.kubelet_config import KubeletHints
 from numafit.collectors.processes import read_processes
 from numafit.errors import InputError
 from numafit.inputs.sources import load_credentials, open_nodes
@@ -29,6 +30,7 @@ class _Detail(Struct):
 
 
 def command(
+    kubelet: KubeletOptions,
     output: Output,
     source: Annotated[str, typer.Argument(metavar="[SOURCE]", help=options.SOURCE_HELP)] = "/",
     pod: Annotated[
@@ -39,15 +41,12 @@ def command(
     or_example: Annotated[
         bool, typer.Option("--or-example", help="Where there are no pods, show a packaged capture.")
     ] = False,
-    kubelet_root: options.KubeletRoot = None,
-    kubelet_config: options.KubeletConfig = None,
-    kubelet_flags: options.KubeletFlags = "",
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
     """Show where every pod's CPUs are, which pods are split, and how badly."""
     credentials = load_credentials(token_file, ca_file)
-    hints = KubeletHints(kubelet_root, kubelet_config, kubelet_flags)
+    hints = kubelet.hints
     with ExitStack() as stack:
         only_one = svg is not None
         nodes = stack.enter_context(open_nodes(source, credentials, hints, only_one=only_one))

@@ -6,6 +6,7 @@ from itertools import groupby
 from rich.text import Text
 
 from numafit.kube.quantity import counted, format_bytes
+from numafit.kubelet.layers import keys_by_origin
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
 from numafit.observe.node import Container, Finding, Node, Pod, Process
@@ -51,6 +52,8 @@ def say_node(machine: Map) -> None:
     say(*machine_map(machine, console().width))
     if node.governors:
         say("governors: " + ", ".join(f"{name} on {cpus}" for name, cpus in node.governors.items()))
+    for origin, keys in keys_by_origin(node.kubelet.sources).items():
+        say(f"{origin} sets {', '.join(keys)}", style="dim")
     _say_findings(node.findings)
 
 

@@ -1,0 +1,215 @@
+"""Kubelet's settings: from its /configz, or else merged from its files and flags."""
+
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.collectors.host import Host
+from numafit.collectors.kubelet_files import KubeletFiles, parse_mapping
+from numafit.collectors.kubelet_flags import Flags, read_flags
+from numafit.collectors.kubelet_state import CPU_STATE
+from numafit.collectors.platforms import Platform, platform_of, platforms, usual_roots
+from numafit.errors import InputError, Notice, located
+from numafit.kubelet.flags import CONFIG_KEYS, parse_flags, passed_to_kubelet, split_arguments
+from numafit.kubelet.layers import Layer, Merged, Sources, merge, overridden
+from numafit.kubelet.settings import KubeletSettings, parse_settings
+
+CONFIGZ = "/configz"
+CAPTURE_NOTES = "numafitCapture"  # the key under which a capture's configuration has its Notes
+
+_NO_CONFIGURATION = "no configuration is at any usual path"
+
+
+@dataclass(frozen=True)
+class KubeletHints:
+    """What the user says. A path is looked for under the host root, then taken as it stands."""
+
+    root: Path | None = None
+    config: Path | None = None
+    flags: str = ""
+    unseen: str = ""  # files of kubelet's that are known to be left out of the host root
+    fetch_configz: Callable[[], bytes] | None = None
+
+
+@dataclass(frozen=True)
+class KubeletConfig:
+    root: str  # the folder of its records, as this process reaches it
+    document: dict[str, Any] | None = None  # merged, and only the keys that bear on placement
+    settings: KubeletSettings | None = None
+    sources: Sources = field(default_factory=dict)
+    warnings: tuple[Notice, ...] = ()
+
+
+class Notes(Struct):
+    """What a capture keeps beside the merged settings."""
+
+    sources: Sources
+    doubts: tuple[str, ...] = ()
+
+
+def read_config(
+    host: Host, hints: KubeletHints, previous: KubeletConfig | None = None
+) -> KubeletConfig:
+    """`previous` stands in while a /configz that has answered before does not."""
+    root = _hinted(host, hints.root) if hints.root else None
+    files, platform = KubeletFiles(host, root), platform_of(host)
+    doubts: list[str] = []
+    warnings: list[Notice] = []
+    if hints.fetch_configz:
+        try:
+            return _from_configz(hints.fetch_configz, root or _find_root(files, platform))
+        except InputError as error:
+            text = f"kubelet's {CONFIGZ} gave no settings: {error}; {_configz_remedy(error)}"
+            warnings.append(Notice("configz_unavailable", text))
+        # Kubelet cannot check our token while the API server is away, but its settings stand.
+        if previous and previous.document and (CONFIGZ,) in previous.sources.values():
+            merged = Merged(previous.document, previous.sources)
+            doubt = f"kubelet's settings are from an earlier answer of {CONFIGZ}"
+            return _config(previous.root, merged, [doubt], warnings)
+        doubts.append(f"kubelet's settings are from its files, since {CONFIGZ} did not answer")
+    try:
+        flags = _with_given_flags(read_flags(files, platform), hints.flags)
+        root = root or _find_root(files, platform, flags.merged.values.get("root-dir"))
+        layers = list(_config_files(files, platform, hints, flags, root))
+        if not layers and not flags.merged.values.keys() & CONFIG_KEYS:
+            raise InputError(_NO_CONFIGURATION)
+        config, notes = _with_capture_notes(merge(layers))
+        doubts += notes
+        doubts += [
+            f"{path} was replaced on the host, and the agent's pod must restart to see the new one"
+            for path in dict.fromkeys(files.outdated)
+        ]
+        if hints.unseen and not hints.flags and not flags.is_from_process:
+            warnings.append(_unseen(hints.unseen))
+        return _config(root, overridden(config, flags.merged), doubts, warnings)
+    except InputError as error:
+        cause = files.shown(str(error))
+        text = f"kubelet's settings are unknown: {cause}; {_config_remedy(error)}"
+        warnings.append(Notice("kubelet_settings_unknown", text))
+        return KubeletConfig(root or _find_root(files, platform), warnings=tuple(warnings))
+
+
+def _config(root: str, merged: Merged, doubts: list[str], warnings: list[Notice]) -> KubeletConfig:
+    document = {key: merged.values[key] for key in CONFIG_KEYS if key in merged.values}
+    sources = {key: merged.sources[key] for key in document}
+    for key, value in document.items():
+        with located(", ".join(sources[key])):  # so that a bad value is reported with its file
+            parse_settings({key: value})
+    settings = replace(parse_settings(document), doubts=tuple(doubts))
+    return KubeletConfig(root, document, settings, sources, tuple(warnings))
+
+
+def _from_configz(fetch: Callable[[], bytes], root: str) -> KubeletConfig:
+    values = parse_mapping(fetch().decode(errors="replace"), "the reply").get("kubeletconfig")
+    if not isinstance(values, dict):
+        raise InputError("the reply is not a KubeletConfiguration")
+    return _config(root, merge([Layer(values, CONFIGZ)]), [], [])
+
+
+def _with_given_flags(flags: Flags, text: str) -> Flags:
+    arguments = split_arguments(text, "--kubelet-flags")
+    given = merge(parse_flags([*passed_to_kubelet(arguments), *arguments]))
+    return flags._replace(merged=overridden(flags.merged, given))
+
+
+def _with_capture_notes(config: Merged) -> tuple[Merged, tuple[str, ...]]:
+    """A capture holds one merged file, which remembers the sources and the doubts."""
+    if CAPTURE_NOTES not in config.values:
+        return config, ()
+    try:
+        notes = msgspec.convert(config.values[CAPTURE_NOTES], Notes)
+    except msgspec.ValidationError as error:
+        raise InputError(f"{CAPTURE_NOTES}: {error}") from error
+    return Merged(config.values, config.sources | notes.sources), notes.doubts
+
+
+def _find_root(files: KubeletFiles, platform: Platform, root_dir: str | None = None) -> str:
+    """The first that holds a CPU record. One that a flag names is the only one."""
+    paths = [root_dir] if root_dir else [platform.root, *usual_roots()]
+    roots = [files.locate(path) for path in paths]
+    return next((root for root in roots if os.path.exists(f"{root}/{CPU_STATE}")), roots[0])
+
+
+def _hinted(host: Host, path: Path) -> str:
+    under_root = host.root + host.resolve(str(path))
+    return under_root if path.is_absolute() and os.path.exists(under_root) else str(path)
+
+
+def _config_files(
+    files: KubeletFiles, platform: Platform, hints: KubeletHints, flags: Flags, root: str
+) -> Iterator[Layer]:
+    """The main file, then the drop-ins in the order that kubelet applies them."""
+    named, named_folder = (flags.merged.values.get(flag) for flag in ("config", "config-dir"))
+    folders = [files.locate(folder) for folder in (named_folder, flags.drop_ins) if folder]
+    if not platform.rancher:
+        folders = folders[:1]  # only k3s and RKE2 add the user's folder to their own
+    if hints.config:
+        main = _hinted(files.host, hints.config)
+        if os.path.isdir(main):
+            folders = [main]
+        else:
+            yield _layer(files, main)
+            folders = folders or [f"{main}.d"]
+    elif named and (files.exists(named) or not platform.rancher):  # those keep a copy of it
+        yield _layer(files, files.locate(named))
+    elif not flags.is_from_process:
+        yield from _usual_config(files, platform, root)
+    for folder in folders:
+        for drop_in in sorted(Path(folder).rglob("*.conf")):
+            yield _layer(files, str(drop_in), may_be_empty=True)
+
+
+def _usual_config(files: KubeletFiles, platform: Platform, root: str) -> list[Layer]:
+    paths = [files.locate(path) for path in platform.config]
+    if not platform.signs:
+        # A node of no known kind. OpenShift's file is a kubeconfig on most of them.
+        paths.append(f"{root}/config.yaml")
+        paths += [files.locate(path) for other in platforms().values() for path in other.config]
+    for path in filter(os.path.isfile, paths):
+        if _is_configuration(parse_mapping(files.read(path), files.shown(path))):
+            return [_layer(files, path)]
+    return []
+
+
+def _layer(files: KubeletFiles, path: str, may_be_empty: bool = False) -> Layer:
+    origin = files.shown(path)
+    document = parse_mapping(files.read(path, may_be_empty), origin)
+    document = document.get("kubeletconfig", document)  # saved from /configz
+    if not _is_configuration(document):
+        raise InputError(f"{origin} is not a KubeletConfiguration")
+    return Layer(document, origin)
+
+
+def _is_configuration(document: object) -> bool:
+    return isinstance(document, dict) and document.get("kind") in (None, "KubeletConfiguration")
+
+
+def _unseen(paths: str) -> Notice:
+    return Notice(
+        "kubelet_files_unseen",
+        f"kubelet may take other settings from {paths}, which the agent cannot see;"
+        " set the chart's kubelet.configz, or a platform that fits the nodes",
+    )
+
+
+def _configz_remedy(error: InputError) -> str:
+    status = getattr(error, "status", None)
+    if status in (401, 403):
+        return "grant `get` on nodes/configz, which kubelet honours from 1.33"
+    if status in (404, 405):
+        return "turn on kubelet's enableDebuggingHandlers, or set kubelet.configz=false"
+    return "let the agent reach kubelet's port, or set kubelet.configz=false"
+
+
+def _config_remedy(error: InputError) -> str:
+    if isinstance(error.__cause__, PermissionError):
+        return "run as root, or grant read access to it"
+    if str(error) == _NO_CONFIGURATION or isinstance(error.__cause__, FileNotFoundError):
+        return "mount kubelet's configuration, or name it with --kubelet-config"
+    return "correct that, or name the file that kubelet really uses with --kubelet-config"

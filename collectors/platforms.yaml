@@ -1,0 +1,1 @@
+../daemonset/chart/files/platforms.yaml
