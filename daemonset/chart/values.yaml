@@ -51,6 +51,9 @@ scheduler:
   enabled: false
   # What pods put in `schedulerName`.
   name: numafit
+  # Let the label `numafit/scheduler=NAME` opt a namespace in, where the cluster has
+  # MutatingAdmissionPolicy.
+  namespaceLabel: true
   # pack or spread.
   strategy: pack
   # The stock kube-scheduler.
@@ -69,6 +72,13 @@ scheduler:
   resources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 2Gi}}
   # Of the extender. The limit allows for 5,000 nodes and 50,000 pods.
   extenderResources: {requests: {cpu: 100m, memory: 128Mi}, limits: {memory: 768Mi}}
+
+observer:
+  # Serve the cluster's page and metrics without the scheduler. Its account can only list and watch
+  # nodes and pods. With `scheduler.enabled`, the extender does this instead.
+  enabled: false
+  # More flags for `numafit observer`.
+  extraArgs: []
 
 security:
   # An existing Secret whose key `token` the agents and the status port then require.

@@ -57,6 +57,8 @@ class ControlPlane:
                 "--service-account-signing-key-file=accounts.key",
                 "--service-cluster-ip-range=10.96.0.0/16",
                 "--allow-privileged=true",
+                "--feature-gates=MutatingAdmissionPolicy=true",
+                "--runtime-config=admissionregistration.k8s.io/v1beta1=true",
                 # Both wait for controllers, which most tests do without.
                 "--disable-admission-plugins=ServiceAccount,TaintNodesByCondition",
                 ready=lambda: (
