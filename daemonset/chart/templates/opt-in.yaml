@@ -6,6 +6,8 @@
 {{- end }}
 {{- if and .Values.scheduler.enabled .Values.scheduler.namespaceLabel $api }}
 {{- $name := printf "%s.%s.opt-in" .Release.Namespace .Release.Name -}}
+# It does not look at whether our scheduler is up. That would take a Deployment as a parameter, and
+# the API server stops following those for good once their policy is uninstalled.
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicy
 metadata:
@@ -15,7 +17,6 @@ metadata:
 spec:
   failurePolicy: Ignore  # a pod that we cannot judge goes to the default scheduler
   reinvocationPolicy: IfNeeded  # a webhook may set resources after us
-  paramKind: {apiVersion: apps/v1, kind: Deployment}
   matchConstraints:
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
@@ -26,23 +27,24 @@ spec:
       expression: >-
         !has(object.spec.nodeName)
         && !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.kind == "DaemonSet")
-    # A pod that asks for alignment or a gang waits for us. Any other comes only if it may be
-    # pinned, and only while our scheduler is up.
-    - name: needs-us
+    # The others gain little from us, and so should not wait while our scheduler is down.
+    - name: may-be-pinned-or-asks-for-us
       expression: >-
-        ["numafit/require", "numafit/gang-size"].exists(key, key in object.metadata.?annotations.orValue({}))
-        || params.?status.?availableReplicas.orValue(0) > 0
-        && (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
+        (object.spec.containers + object.spec.?initContainers.orValue([])).exists(container,
           string(container.?resources.?limits.?cpu.orValue("")).matches("^[1-9][0-9]*$")
           && container.resources.requests.cpu == container.resources.limits.cpu)
+        || ["numafit/require", "numafit/gang-size"].exists(key, key in object.metadata.?annotations.orValue({}))
   mutations:
-    - patchType: ApplyConfiguration
-      applyConfiguration:
+    # ApplyConfiguration fails on a pod that repeats an environment variable.
+    - patchType: JSONPatch
+      jsonPatch:
         expression: >-
-          Object{
-            metadata: Object.metadata{annotations: {"numafit/opted-in-by": "namespace"}},
-            spec: Object.spec{schedulerName: {{ quote .Values.scheduler.name }}}
-          }
+          [
+            JSONPatch{op: "replace", path: "/spec/schedulerName", value: {{ quote .Values.scheduler.name }}},
+            has(object.metadata.annotations)
+              ? JSONPatch{op: "add", path: "/metadata/annotations/numafit~1opted-in-by", value: "namespace"}
+              : JSONPatch{op: "add", path: "/metadata/annotations", value: {"numafit/opted-in-by": "namespace"}}
+          ]
 ---
 apiVersion: {{ $api }}
 kind: MutatingAdmissionPolicyBinding
@@ -52,10 +54,6 @@ metadata:
     {{- include "numafit.selector" (list . "scheduler") | nindent 4 }}
 spec:
   policyName: {{ $name }}
-  paramRef:
-    namespace: {{ .Release.Namespace }}
-    name: {{ .Release.Name }}-scheduler
-    parameterNotFoundAction: Allow
   matchResources:
     namespaceSelector:
       matchLabels: {numafit/scheduler: {{ quote .Values.scheduler.name }}}

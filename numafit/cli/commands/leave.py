@@ -1,0 +1,161 @@
+import asyncio
+from collections import Counter
+from typing import Annotated
+
+import typer
+from msgspec import Struct
+
+from numafit.cli import options
+from numafit.cli.output import Output
+from numafit.cli.selection import Namespaces
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.objects import ApiPod, cluster_pod
+from numafit.errors import InputError
+from numafit.render.terminal.output import say, say_table, warn
+from numafit.upkeep.dependents import (
+    Dependents,
+    Installation,
+    came_by_label,
+    find_dependents,
+    find_installations,
+)
+from numafit.upkeep.leave import Step, steps_to_leave, take_steps
+
+
+class PodRow(Struct):
+    pod: str
+    workload: str
+    node: str | None
+    opted_in_by: str  # "namespace" or "schedulerName"
+
+
+class StepRow(Struct):
+    what: str
+    command: str | None  # None if --apply cannot do it
+    error: str | None = None
+
+
+class Leaving(Struct, kw_only=True):
+    """Field names are the public JSON keys. With --apply, all but `applied` is what is left."""
+
+    scheduler: str
+    namespaces: list[str]
+    workloads: list[str]
+    pods: list[PodRow]
+    applied: list[StepRow]
+    steps: list[StepRow]
+    safe_to_uninstall: bool | None  # None if only one namespace was looked at
+    uninstall: list[str]
+
+
+def command(
+    output: Output,
+    selection: Namespaces,
+    restart: Annotated[
+        bool, typer.Option("--restart", help="Also restart workloads that came by the label.")
+    ] = False,
+    apply: options.Apply = False,
+    scheduler_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="By default, the installed one or numafit.")
+    ] = None,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+) -> None:
+    """List what depends on numafit's scheduler, and the steps to do without it."""
+    namespace = selection.scope.namespace
+
+    async def work() -> Leaving:
+        async with Kubernetes(kubeconfig, context) as api:
+            installation = _choose(await find_installations(api), scheduler_name)
+            name = installation.scheduler_name if installation else scheduler_name or "numafit"
+            found = await find_dependents(api, name, namespace)
+            tried: list[tuple[Step, str | None]] = []
+            if apply:
+                tried, found = await take_steps(api, found, namespace, restart)
+        return Leaving(
+            scheduler=name,
+            namespaces=found.namespaces,
+            workloads=_workloads(found),
+            pods=[_pod_row(pod) for pod in found.pods],
+            applied=[StepRow(step.what, step.command, error) for step, error in tried],
+            steps=[
+                StepRow(step.what, step.command)
+                for step in steps_to_leave(found, restart and not apply)
+            ],
+            safe_to_uninstall=None if namespace else not steps_to_leave(found, restart=False),
+            uninstall=_uninstall_commands(installation) if installation else [],
+        )
+
+    leaving = asyncio.run(work())
+    if output.is_data:
+        output.print(leaving)
+    else:
+        _say_dependents(leaving, output.is_wide)
+        _say_steps(leaving, apply)
+    failures = [f"{step.what} That failed: {step.error}" for step in leaving.applied if step.error]
+    warn(failures)
+    raise typer.Exit(1 if failures else 0)
+
+
+def _choose(installations: list[Installation], name: str | None) -> Installation | None:
+    matching = [found for found in installations if name in (None, found.scheduler_name)]
+    if len(names := {found.scheduler_name for found in matching}) > 1:
+        raise InputError(f"choose one of {', '.join(sorted(names))} with --scheduler-name")
+    return matching[0] if matching else None
+
+
+def _workloads(found: Dependents) -> list[str]:
+    return sorted(
+        f"{workload.kind} {workload.metadata.namespace}/{workload.metadata.name}"
+        for workload in found.workloads.values()
+        if workload.scheduler_name == found.scheduler_name
+        and workload.can_make_pods
+        and not found.owner_of(workload.metadata)
+    )
+
+
+def _pod_row(api_pod: ApiPod) -> PodRow:
+    pod = cluster_pod(api_pod)
+    opted_in_by = "namespace" if came_by_label(api_pod) else "schedulerName"
+    return PodRow(pod.label, f"{pod.namespace}/{pod.workload}", pod.node, opted_in_by)
+
+
+def _uninstall_commands(installation: Installation) -> list[str]:
+    release, namespace = installation.release, installation.namespace
+    return [
+        f"helm uninstall {release} -n {namespace} --wait",
+        f"kubectl -n {namespace} delete lease {release}-scheduler --ignore-not-found",
+    ]
+
+
+def _say_dependents(leaving: Leaving, is_wide: bool) -> None:
+    if not leaving.pods:
+        say(f"No pod names the scheduler {leaving.scheduler}.")
+    elif is_wide:
+        rows = [(pod.pod, pod.node or "none", pod.opted_in_by) for pod in leaving.pods]
+        say_table(("POD", "NODE", "OPTED IN BY"), rows)
+    else:
+        counts = Counter((pod.workload, pod.opted_in_by) for pod in leaving.pods)
+        waiting = Counter((pod.workload, pod.opted_in_by) for pod in leaving.pods if not pod.node)
+        say_table(
+            ("WORKLOAD", "OPTED IN BY", ">PODS", ">WITHOUT A NODE"),
+            [(*key, str(count), str(waiting[key])) for key, count in counts.items()],
+        )
+    say()
+
+
+def _say_steps(leaving: Leaving, apply: bool) -> None:
+    for step in leaving.applied:
+        say(f"{'failed' if step.error else 'done'}: {step.what}")
+    for number, step in enumerate(leaving.steps, 1):
+        say(f"{number}. {step.what}")
+        if step.command:
+            typer.echo(f"   {step.command}")  # on one line however long, so that it can be copied
+    if leaving.safe_to_uninstall:
+        say("Nothing waits for numafit. Pods that have a node keep running without it.")
+    if leaving.uninstall and leaving.safe_to_uninstall is not None:
+        say("To uninstall:" if leaving.safe_to_uninstall else "Once no step is left, uninstall:")
+        for line in leaving.uninstall:
+            typer.echo(f"   {line}")
+    if not apply and any(step.command for step in leaving.steps):
+        say("", "Nothing was changed. --apply takes the numbered steps that have a command.")
