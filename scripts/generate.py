@@ -99,18 +99,17 @@ def metrics() -> str:
 
 def values() -> str:
     def rows() -> Iterator[tuple[str, str, str]]:
-        section, comment = "", ""
+        keys: list[str] = []
+        comment = ""
         for line in (PROJECT / "daemonset/chart/values.yaml").read_text().splitlines():
             if line.lstrip().startswith("#"):
                 comment += line.strip()[1:]
             elif match := re.fullmatch(r"( *)(\w+): ?(.*)", line):
-                if match[3]:
-                    yield (
-                        f"`{section if match[1] else ''}{match[2]}`",
-                        f"`{match[3]}`",
-                        comment.strip(),
-                    )
-                section, comment = section if match[1] else f"{match[2]}.", ""
+                indent, key, default = match.groups()
+                keys[len(indent) // 2 :] = [key]
+                if default:
+                    yield f"`{'.'.join(keys)}`", f"`{default}`", comment.strip()
+                comment = ""
 
     return page("Chart values", table(("Value", "Default", "Meaning"), rows()))
 

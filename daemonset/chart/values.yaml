@@ -8,8 +8,9 @@ image:
   # Names of Secrets for a private registry.
   pullSecrets: []
 
-# Sets kubelet's paths: kubeadm, gke, eks, bottlerocket, aks, k3s, rke2, openshift, microk8s or
-# talos. `auto` knows GKE, EKS, k3s, RKE2 and OpenShift, and takes the rest for kubeadm.
+# Sets what the agent mounts: kubeadm, kubeadm-deb, kubeadm-rpm, kubespray, gke, eks, al2023,
+# bottlerocket, aks, k3s, rke2, openshift, microk8s or talos. `auto` knows GKE, EKS, k3s, RKE2 and
+# OpenShift, and under Helm itself AKS and MicroK8s. It takes the rest for kubeadm.
 platform: auto
 
 # Also make the namespace, labelled `privileged` for Pod Security. For `helm template`.
@@ -18,11 +19,16 @@ createNamespace: false
 kubelet:
   # Kubelet's --root-dir, in place of the platform's.
   root: ""
-  # Its configuration file or drop-in folder, in place of the platform's.
+  # Its --cert-dir, so that it is covered if it lies in the root. It does not follow the root.
+  certDir: ""
+  # Ask each kubelet's /configz for its settings, and mount none. This grants `get` on
+  # nodes/configz. `auto` does so from Kubernetes 1.33 on the platforms that need it.
+  configz: auto
+  # Its configuration file or drop-in folder, in place of the platform's. Every node must have it.
   config: ""
-  # Settings that only its flags or /configz show, such as `--reserved-cpus=0,1`.
+  # Settings that only its flags show, such as `--reserved-cpus=0,1`.
   flags: ""
-  # Folders in the root that are covered with empty ones. Each must exist.
+  # Folders in the root that are covered with empty ones. Each that you add must exist.
   hideFolders: [pods, pki, checkpoints, pod-resources, device-plugins, plugins, plugins_registry]
   # Files in the root to cover, besides the platform's kubeconfigs. Each must exist.
   hideFiles: []
@@ -30,6 +36,11 @@ kubelet:
 agent:
   # Processes and their I/O, through hostPID and SYS_PTRACE. This amounts to root on the node.
   processDetail: false
+  devices:
+    # Let the agent ask kubelet's read-only pod-resources socket for devices and their NUMA nodes.
+    podResources: false
+    # Let it read kubelet's record of who holds them. That folder also has the plugins' sockets.
+    checkpoint: false
   # A folder on the node that keeps the history across upgrades. Without it, the history
   # lasts as long as the pod.
   historyHostPath: ""
