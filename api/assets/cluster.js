@@ -1,7 +1,7 @@
 // The cluster's page.
 import { matchesSearch, navigate, onNavigation, searchText, setting } from "./address.js";
 import { el, facts, faint, figures, fill, linkButton } from "./dom.js";
-import { alignment, counted, duration, percent, podLabel, spanned } from "./format.js";
+import { alignment, counted, cpuList, duration, percent, podLabel, spanned } from "./format.js";
 import { assignMarks, badge, machineMap } from "./machine.js";
 import { showDetails, showHint } from "./panel.js";
 import { get, pathOf, poll } from "./poll.js";
@@ -64,7 +64,7 @@ function drawTables() {
     headings: ["Pod", "Node", "CPUs", "L3", "NUMA"],
     items: cluster.worst_pods,
     total: cluster.worst_pods_total,
-    toRow: ({ pod, node, placement }) => [podButton(pod), nodeButton(node, pod), placement.cpus, spanned(placement.l3), spanned(placement.numa)],
+    toRow: ({ pod, node, placement }) => [podButton(pod), nodeButton(node, pod), cpuList(placement.cpus), spanned(placement.l3), spanned(placement.numa)],
     whenEmpty: "No pod is known to be split.",
     redraw: refreshCluster,
   }));
@@ -72,7 +72,7 @@ function drawTables() {
 
 function nodePicture(picture) {
   assignMarks(picture.pods);
-  const toRow = (pod) => [badge(pod), podButton(podLabel(pod)), pod.placement.cpus, alignment(pod.placement)];
+  const toRow = (pod) => [badge(pod), podButton(podLabel(pod)), cpuList(pod.placement.cpus), alignment(pod.placement)];
   return [
     machineMap(picture, null, (pod) => showPod(podLabel(pod))),
     picture.pods.length > 0 && table(["", "Pod", "CPUs", "Fit"], picture.pods.map(toRow)),

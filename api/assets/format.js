@@ -6,8 +6,12 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const podLabel = (pod) => (pod.name ? `${pod.namespace}/${pod.name}` : pod.uid);
 
 export function moment(unixSeconds) {
-  return new Date(unixSeconds * 1000).toLocaleString(undefined, { dateStyle: "short", timeStyle: "short" });
+  const style = { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  return el("span", { class: "nowrap" }, new Date(unixSeconds * 1000).toLocaleString(undefined, style));
 }
+
+// It may wrap after a comma, but not inside a range.
+export const cpuList = (list) => list.split(/(?<=,)/).map((range) => [el("span", { class: "nowrap" }, range), el("wbr")]);
 
 export function duration(seconds) {
   const [length, unit] = [[86400, "d"], [3600, "h"], [60, "min"]].find(([length]) => seconds >= 2 * length) ?? [1, "s"];

@@ -1,12 +1,12 @@
 // The node's page.
 import { matchesSearch, navigate, onNavigation, searchText, setting } from "./address.js";
 import { el, figures, fill, linkButton } from "./dom.js";
-import { alignment, bytes, duration, moment, parseCpus, podLabel, spanned } from "./format.js";
+import { alignment, bytes, cpuList, duration, moment, parseCpus, podLabel, spanned } from "./format.js";
 import { assignMarks, badge, machineMap } from "./machine.js";
 import { showDetails, showHint } from "./panel.js";
 import { endedPodDetails, podDetails } from "./pod.js";
 import { get, pathOf, poll } from "./poll.js";
-import { getVariability, longTable, rowLimit, variabilityTable } from "./tables.js";
+import { getVariability, longTable, rowLimit, table, variabilityTable } from "./tables.js";
 
 const STALE_SECONDS = 90;
 let node, groups, recent;
@@ -40,11 +40,24 @@ function drawFigures() {
   ]));
 }
 
+function freeByNumaNode(numaNodes) {
+  const resources = [...new Set(numaNodes.flatMap(({ free }) => Object.keys(free)))];
+  function cell({ free, exhausted }, resource) {
+    const amount = /^(memory|hugepages-)/.test(resource) ? bytes(free[resource]) : (free[resource] ?? "?");
+    return exhausted.includes(resource) ? el("span", { class: "bad" }, `${amount} (exhausted)`) : amount;
+  }
+  const toRow = (numa) => [numa.numa_node, ...resources.map((resource) => cell(numa, resource)), numa.memory_group?.join(",") ?? ""];
+  return [
+    el("h2", {}, "Free on each NUMA node ", el("span", { class: "faint" }, "kubelet rejects a pod that must have what is exhausted there")),
+    table(["NUMA", ...resources, "Memory group"], numaNodes.map(toRow)),
+  ];
+}
+
 function podRow(pod) {
   const score = pod.placement;
   const shared = pod.containers.some((container) => container.cpus) ? "shared" : "?";
   const cpus = score
-    ? [score.cpus, spanned(score.l3), spanned(score.numa), alignment(score)]
+    ? [cpuList(score.cpus), spanned(score.l3), spanned(score.numa), alignment(score)]
     : [el("span", { class: "faint" }, pod.sandboxed ? `sandbox ${pod.sandbox_cpus}` : shared), "", "", ""];
   return [badge(pod), podButton(podLabel(pod), pod.uid), ...cpus, bytes(pod.memory_bytes)];
 }
@@ -66,6 +79,7 @@ function drawNode() {
   const unknown = !node.pods_visible && "Unknown.";
   drawFigures();
   fill("map", machineMap(node, selectedPod(), (pod) => navigate({ pod: podLabel(pod) })));
+  fill("numa-free", node.numa_free?.length > 0 && freeByNumaNode(node.numa_free));
   fill("pods", longTable({
     name: "pods",
     headings: ["", "Pod", "CPUs", "L3", "NUMA", "Fit", "Memory"],
@@ -87,8 +101,8 @@ function drawNode() {
 
 function historyRow(placement) {
   const { container, cpus, score, started, ended } = placement;
-  const end = ended == null ? "running" : `${placement.ended_estimated ? "about " : ""}${moment(ended)}`;
-  return [podButton(placementLabel(placement), placement.id), container, cpus, alignment(score), moment(started), end];
+  const end = ended == null ? "running" : [placement.ended_estimated && "about ", moment(ended)];
+  return [podButton(placementLabel(placement), placement.id), container, cpuList(cpus), alignment(score), moment(started), end];
 }
 
 function drawHistory() {

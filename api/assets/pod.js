@@ -24,6 +24,11 @@ export function endedPodDetails(node, placements = []) {
 
 const processRow = ({ pid, name, threads, resident_bytes, last_cpu }) => [pid, name, threads, bytes(resident_bytes), last_cpu];
 
+function deviceText({ id, numa_nodes, healthy }) {
+  const place = numa_nodes?.length ? `on NUMA ${numa_nodes.join(",")}` : numa_nodes ? "on no NUMA node" : "NUMA node unknown";
+  return [`${id}, ${place}`, healthy === false && el("span", { class: "bad" }, ", unhealthy")];
+}
+
 function containerFacts(container) {
   const { cpus, process_io: io } = container;
   const limit = container.memory_limit_bytes ? ` of ${bytes(container.memory_limit_bytes)}` : "";
@@ -31,8 +36,9 @@ function containerFacts(container) {
   return facts([
     ["CPUs", cpus ? `${cpus}, ${container.exclusive ? "exclusive" : "shared"}` : "?"],
     ["Memory", `${bytes(container.memory_bytes)}${limit}, ${percent(container.remote_memory_ratio)} remote`],
-    ["Memory nodes", container.mems ?? "?"],
+    ["Memory nodes", container.memory_nodes ? `${container.memory_nodes.join(",")}, assigned by kubelet` : (container.mems ?? "?")],
     ...memoryByNode.map(([number, used]) => [`NUMA ${number}`, `${bytes(used.anon_bytes)} anonymous, ${bytes(used.file_bytes)} file`]),
+    ...(container.assigned_devices ?? []).map((device) => [device.resource, deviceText(device)]),
     container.devices.length > 0 && ["Uses", container.devices.join(", ")],
     ...(container.block_io ?? []).map((disk) => [disk.device, `${bytes(disk.read_bytes)} read, ${bytes(disk.written_bytes)} written`]),
     io && ["Calls", `${io.read_calls} reads of ${bytes(io.read_bytes)}, ${io.write_calls} writes of ${bytes(io.written_bytes)}`],

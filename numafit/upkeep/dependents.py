@@ -38,7 +38,16 @@ class _JobTemplate(Camel):
     spec: "_Spec"
 
 
+class _RollingUpdate(Camel):
+    partition: int = 0
+
+
+class _UpdateStrategy(Camel):
+    rolling_update: _RollingUpdate = field(default_factory=_RollingUpdate)
+
+
 class _Spec(Camel):
+    update_strategy: _UpdateStrategy = field(default_factory=_UpdateStrategy)
     replicas: int | None = None
     paused: bool = False
     template: _Template = field(default_factory=_Template)
@@ -74,6 +83,7 @@ class Workload:
     scheduler_name: str  # in its pod template
     can_make_pods: bool
     is_paused: bool
+    partition: int  # a StatefulSet makes its pods below this from an earlier template
 
     @property
     def path(self) -> str:
@@ -139,5 +149,10 @@ def _workload(kind: str, item: _Object) -> Workload:
     is_old_revision = kind == "ReplicaSet" and item.metadata.controller and spec.replicas == 0
     can_make_pods = not (has_finished or is_old_revision or item.metadata.deletion_timestamp)
     return Workload(
-        kind, item.metadata, spec.template.spec.scheduler_name, can_make_pods, spec.paused
+        kind,
+        item.metadata,
+        spec.template.spec.scheduler_name,
+        can_make_pods,
+        spec.paused,
+        spec.update_strategy.rolling_update.partition,
     )

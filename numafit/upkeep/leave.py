@@ -70,7 +70,13 @@ async def take_steps(
 def _stages(restart: bool) -> list[Callable[[Dependents], Iterator[Step]]]:
     """First whatever would make more pods for us, then the pods themselves."""
     restarts = [_restarts] if restart else []
-    return [_namespace_steps, _workload_steps, *restarts, _waiting_pod_steps]
+    return [
+        _namespace_steps,
+        _workload_steps,
+        *restarts,
+        _waiting_pod_steps,
+        _hidden_template_steps,
+    ]
 
 
 async def _send(api: Kubernetes, request: Request) -> str | None:
@@ -140,20 +146,29 @@ def _restarts(found: Dependents) -> Iterator[Step]:
 
 def _waiting_pod_steps(found: Dependents) -> Iterator[Step]:
     """A pod's schedulerName cannot change, so one that has no node yet must be replaced."""
-    foreign_owners = {}
     for pod in found.pods:
-        name, owner = _name("pod", pod.metadata), found.owner_of(pod.metadata)
-        if pod.metadata.controller and not owner and not came_by_label(pod):
-            foreign_owners[pod.metadata.controller.uid] = _describe_owner(pod.metadata)
         if pod.spec.node_name:
             continue
+        name, owner = _name("pod", pod.metadata), found.owner_of(pod.metadata)
         if owner is None or owner.kind not in _REPLACE_THEIR_PODS:
             # Nothing would make it again, or a Job would count it as a failure.
             yield Step(f"Wait until {name} has a node, or delete it and create it anew.")
         elif owner.scheduler_name != found.scheduler_name or owner.metadata.controller is None:
             yield _replace(pod)
-    for description in foreign_owners.values():
-        yield Step(f"Remove schedulerName from {description}.")
+
+
+def _hidden_template_steps(found: Dependents) -> Iterator[Step]:
+    """Some templates show only in the pods that were made from them."""
+    advice = set()
+    for pod in found.pods:
+        owner = found.owner_of(pod.metadata)
+        if came_by_label(pod) or pod.metadata.controller is None:
+            continue
+        if owner is None:
+            advice.add(f"Remove schedulerName from {_describe_owner(pod.metadata)}.")
+        elif owner.partition:
+            advice.add(f"Lower the partition of {_name(owner.kind, owner.metadata)} to 0.")
+    return map(Step, sorted(advice))
 
 
 def _replace(pod: ApiPod) -> Step:
