@@ -5,12 +5,14 @@ import json
 import tarfile
 from pathlib import Path
 
+import msgspec
 from msgspec.structs import asdict
 
 from numafit.collectors.host import Host, Listing
 from numafit.collectors.kubelet_config import CAPTURE_NOTES, KubeletConfig, Notes
 from numafit.collectors.kubelet_state import CPU_STATE, MEMORY_STATE
 from numafit.collectors.platforms import DEFAULT_ROOT
+from numafit.collectors.plugin_devices import CAPTURED_DEVICES
 from numafit.collectors.text import read_bytes
 from numafit.errors import InputError
 from numafit.observe.node import Node
@@ -66,6 +68,9 @@ def pack(host: RecordingHost, node: Node, kubelet: KubeletConfig) -> bytes:
             files[f"{DEFAULT_ROOT}/{name}"] = read_bytes(Path(kubelet.root, name))
         except InputError:
             continue  # the scan has warned of it
+    if devices := node.kubelet.device_record:
+        # Not the checkpoint itself, which holds the environment that plugins give to containers.
+        files[f"{DEFAULT_ROOT}/{CAPTURED_DEVICES}"] = msgspec.json.encode(devices)
 
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w:gz") as archive:

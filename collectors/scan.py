@@ -13,6 +13,7 @@ from numafit.collectors.host import Host
 from numafit.collectors.kubelet import read_records
 from numafit.collectors.kubelet_config import KubeletConfig, KubeletHints, read_config
 from numafit.collectors.log_links import CONTAINER_LOGS, LogLink, read_log_links, read_pod_names
+from numafit.collectors.plugin_devices import PluginDevices
 from numafit.collectors.pods import PodReader
 from numafit.collectors.sysfs import read_governors, read_topology
 from numafit.errors import Notice
@@ -48,6 +49,7 @@ class Scanner:
         self._links: dict[str, LogLink] = {}
         self._pods: dict[str, tuple[PodFolders, Pod]] = {}
         self._entries: dict[str, dict[str, CpuSet]] = {}
+        self.plugin_devices = PluginDevices(host)
         self.tree: PodTree
         self.kubelet: KubeletConfig
 
@@ -68,6 +70,7 @@ class Scanner:
         if only is not None and reassigned & self._pods.keys():
             self._read_pods(machine, links or {}, reassigned)
         pods = tuple(pod for _, pod in self._pods.values())
+        devices = self.plugin_devices.read(machine.kubelet.root, pods, thorough=only is None)
         fault = None
         if not self.tree.has_kubepods and hides_pods(host, self.tree.mounts):
             fault = f"this is a private cgroup namespace: mount the host's {MOUNT} to see its pods"
@@ -77,7 +80,11 @@ class Scanner:
         else:
             warnings += self._warnings(pods, links is not None)
         if self.tree.has_kubepods or records.cpus or machine.kubelet.settings or self._is_hinted:
-            warnings += [*machine.kubelet.warnings, *records.warnings]
+            warnings += [
+                *machine.kubelet.warnings,
+                *records.warnings,
+                *self.plugin_devices.warnings,
+            ]
         node = Node(
             name=machine.name,
             time=host.captured_at or round(time.time(), 3),
@@ -91,6 +98,7 @@ class Scanner:
                 machine.kubelet.settings,
                 records.cpus,
                 records.memory,
+                device_record=devices,
                 sources=machine.kubelet.sources,
             ),
             devices=machine.devices,

@@ -63,7 +63,7 @@ def overridden_kubelet(
         settings = replace(settings, reserved_system_cpus=cpus)
         text = f"the reserved CPUs are unknown, and taken to be {cpus}; see --reserved-cpus"
         assumed.append(Notice("reserved_cpus_unknown", text))
-    bound = node.kubelet.numa_bound_devices
+    bound = node.kubelet.may_align_devices
     return kubelet_model(node.topology, settings, cpus or NO_CPUS, minor, bound), assumed
 
 

@@ -4,6 +4,9 @@ from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
+from numafit.kube.quantity import format_bytes
+from numafit.machine.cpuset import CpuSet
+
 Amounts = tuple[tuple[str, int], ...]  # by resource name, sorted
 
 
@@ -54,6 +57,16 @@ def is_hugepages(resource: str) -> bool:
 def is_device(resource: str) -> bool:
     """Whether it is an extended resource, which is what a device plugin offers."""
     return "/" in resource and "kubernetes.io/" not in resource
+
+
+def format_amount(resource: str, amount: int) -> str:
+    return format_bytes(amount) if resource == "memory" or is_hugepages(resource) else str(amount)
+
+
+def describe_devices(resource: str, count: int, numa_nodes: Iterable[int] | None) -> str:
+    """`2 nvidia.com/gpu on NUMA 1`."""
+    nodes = CpuSet.of(numa_nodes or ())
+    return f"{count} {resource} on NUMA {nodes}" if nodes else f"{count} {resource}"
 
 
 def resources_of(by_name: Mapping[str, int]) -> Resources:

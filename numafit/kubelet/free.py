@@ -94,20 +94,24 @@ def free_from_records(
             held |= CpuSet.union(containers.values()).mask
     free = FreeResources(CpuSet((cpus.shared_pool.mask | freed) & ~held))
     if memory:
-        blocks = (block for uid in memory.entries if uid in ended for block in memory.entries[uid])
-        free = replace(free, memory=FreeMemory.recorded(memory).released(blocks))
+        free = replace(free, memory=FreeMemory.recorded(memory, ended))
     if devices is None:
         return free
-    pools = device_pools(devices, ended)
+    pools = device_pools(devices, ended, capacity)
     widened = tuple(_with_unseen(pool, amount_of(capacity, pool.resource)) for pool in pools)
     return FreeResources.any_of([replace(free, devices=pools), replace(free, devices=widened)])
 
 
-def device_pools(record: DeviceRecord, ended: Collection[str] = ()) -> tuple[DevicePool, ...]:
+def device_pools(
+    record: DeviceRecord, ended: Collection[str] = (), capacity: Amounts = ()
+) -> tuple[DevicePool, ...]:
     held = {device for uid in record.entries if uid not in ended for device in record.held_by(uid)}
     pools = []
     for resource, by_id in sorted(record.devices.items()):
-        free = [each for id, each in by_id.items() if each.healthy and (resource, id) not in held]
+        healthy = {id: each for id, each in by_id.items() if each.healthy}
+        if amount_of(capacity, resource) == len(healthy) > 0:
+            by_id = healthy  # the others are only remembered: their plugin has withdrawn them
+        free = [each for id, each in healthy.items() if (resource, id) not in held]
         pool = DevicePool.of(
             resource,
             (each.numa_nodes or () for each in by_id.values()),

@@ -1,6 +1,6 @@
 """The Static memory manager's accounts: what each NUMA node has left, and how it is grouped."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -33,7 +33,8 @@ class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
         return FreeMemory(FreeMemory.idle(free).nodes, estimated=True)
 
     @staticmethod
-    def recorded(record: MemoryRecord) -> "FreeMemory":
+    def recorded(record: MemoryRecord, ended: Collection[str] = ()) -> "FreeMemory":
+        """Less the blocks of `ended` pods. Kubelet's own totals are kept, never rebuilt."""
         blocks = [block for held in record.entries.values() for block in held]
         nodes = []
         for node in sorted(record.free):
@@ -45,7 +46,9 @@ class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
             allocatable, free = record.allocatable.get(node, {}), record.free[node]
             mask = CpuSet.of(cells).mask
             nodes.append(NodeMemory(node, amounts(allocatable), amounts(free), mask, assignments))
-        return FreeMemory(tuple(nodes), estimated=record.cells.keys() != record.free.keys())
+        memory = FreeMemory(tuple(nodes), estimated=record.cells.keys() != record.free.keys())
+        gone = (held for uid, held in record.entries.items() if uid in ended)
+        return memory.released(block for held in gone for block in held)
 
     def free_bytes(self) -> dict[int, dict[str, int]]:
         return {each.node: dict(each.free) for each in self.nodes}

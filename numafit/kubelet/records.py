@@ -6,7 +6,9 @@ from msgspec import Meta, Struct
 
 from numafit.machine.cpuset import CpuSet
 
-NumaNode = Annotated[int, Meta(ge=0, lt=1024)]  # Linux has no more
+MAX_NUMA_NODES = 1024  # Linux has no more
+NumaNode = Annotated[int, Meta(ge=0, lt=MAX_NUMA_NODES)]
+DeviceNodes = dict[tuple[str, str], tuple[int, ...]]  # NUMA nodes by resource and device ID
 
 
 class CpuRecord(Struct, frozen=True):

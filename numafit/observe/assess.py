@@ -10,6 +10,7 @@ from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
 from numafit.machine.topology import Topology, oddities
+from numafit.observe.assigned import with_assignments
 from numafit.observe.crosscheck import crosschecked
 from numafit.observe.findings import find
 from numafit.observe.node import Node, Pod
@@ -27,7 +28,7 @@ def assess(node: Node) -> Node:
     kubelet = replace(
         kubelet,
         other_allocator=has_other_allocator(pods, record),
-        numa_bound_devices=any(d.numa_node is not None for d in node.devices if d.kind != "nvme"),
+        numa_bound_devices=_has_numa_bound_devices(node),
     )
     warnings = [*oddities(topology), *node.warnings]
     for doubt in settings.doubts if settings else ():
@@ -64,7 +65,13 @@ def assess(node: Node) -> Node:
         free=free,
         warnings=tuple(warnings),
     )
-    return replace(node, findings=find(node))
+    return replace(with_assignments(node), findings=find(node))
+
+
+def _has_numa_bound_devices(node: Node) -> bool:
+    if record := node.kubelet.device_record:
+        return record.has_numa_nodes
+    return any(device.numa_node is not None for device in node.devices if device.kind != "nvme")
 
 
 def _reserved(

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from numafit.errors import Notice
 from numafit.kube.usage import Usage
-from numafit.kubelet.records import CpuRecord, MemoryRecord
+from numafit.kubelet.records import CpuRecord, DeviceRecord, MemoryRecord
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import Score
@@ -37,6 +37,13 @@ class ProcessIo(Struct, frozen=True):
     open_files: dict[str, int] | None  # by mount point, as the container sees it
 
 
+class AssignedDevice(Struct, frozen=True, gc=False):
+    resource: str
+    id: str  # its plugin's
+    numa_nodes: tuple[int, ...] | None
+    healthy: bool
+
+
 class Container(Struct, frozen=True, kw_only=True):
     id: str
     name: str | None = None
@@ -65,6 +72,8 @@ class Container(Struct, frozen=True, kw_only=True):
     block_io: tuple[BlockIo, ...] | None = None
     process_io: ProcessIo | None = None
     devices: tuple[str, ...] = ()  # names of the node's devices that it is seen to work
+    memory_nodes: tuple[int, ...] | None = None  # as the Static memory manager assigned them
+    assigned_devices: tuple[AssignedDevice, ...] | None = None  # by kubelet, from device plugins
 
     @property
     def label(self) -> str:
@@ -137,6 +146,21 @@ class Kubelet(Struct, frozen=True):
     # The machine has GPUs or NICs with a NUMA node, which the topology manager may weigh.
     numa_bound_devices: bool = False
     sources: dict[str, tuple[str, ...]] = {}  # by configuration key: the files or flags that set it
+    device_record: DeviceRecord | None = None
+
+    @property
+    def may_align_devices(self) -> bool:
+        """Without a record it cannot be ruled out: a plugin can give any device a NUMA node."""
+        return self.device_record is None or self.numa_bound_devices
+
+
+class NumaFree(Struct, frozen=True):
+    """What kubelet can still assign on one NUMA node."""
+
+    numa_node: int
+    free: dict[str, int]  # by resource: CPUs, bytes or devices
+    memory_group: tuple[int, ...] | None  # the nodes with which its memory is assigned
+    exhausted: tuple[str, ...]  # no pod that needs one of these can be aligned here
 
 
 class Node(Struct, frozen=True, kw_only=True):
@@ -145,6 +169,7 @@ class Node(Struct, frozen=True, kw_only=True):
     topology: Topology
     reserved_cpus: CpuSet | None = None
     free: Score | None = None  # the CPUs that the next pod could get
+    numa_free: tuple[NumaFree, ...] = ()  # where kubelet aligns memory or devices too
     warnings: tuple[Notice, ...] = ()
     findings: tuple[Finding, ...] = ()
     pods: tuple[Pod, ...] = ()

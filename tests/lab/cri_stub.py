@@ -16,7 +16,8 @@ from pathlib import Path
 
 import grpc
 
-from tests.lab.protobuf import Message, encode, repeated
+from numafit.collectors.protobuf import Message
+from tests.lab.protobuf import encode, repeated
 
 CREATED, RUNNING, EXITED = 0, 1, 2
 IMAGE_ID = "sha256:" + "0" * 64

@@ -9,6 +9,7 @@ import uuid
 from numafit.machine.cpuset import CpuSet
 
 KIB_PER_NUMA_NODE = 256 << 20
+HUGEPAGES = "hugepages/hugepages-1048576kB/nr_hugepages"
 CGROUP_CONTROLLERS = ("cpu", "cpuacct", "cpuset", "memory", "pids", "devices", "freezer", "blkio")
 SYSCTLS = {
     "vm/overcommit_memory": 1,
@@ -22,7 +23,8 @@ SYSCTLS = {
 }
 
 
-def build_sys(root, topology):
+def build_sys(root, topology, hugepages=None):
+    """`hugepages` is the number of 1Gi pages on each NUMA node."""
     cpu_dir, node_dir = root / "devices/system/cpu", root / "devices/system/node"
     _write(cpu_dir, dict.fromkeys(("online", "possible", "present"), topology.cpus))
     _write(node_dir, {"online": CpuSet.of(topology.numa_nodes)})
@@ -31,9 +33,13 @@ def build_sys(root, topology):
         here = node_dir / f"node{node}"
         memory = f"Node {node} MemTotal: {KIB_PER_NUMA_NODE} kB"
         _write(here, {"distance": " ".join(distances), "cpulist": cpus, "meminfo": memory})
+        if hugepages:
+            _write(here, {HUGEPAGES: hugepages[node]})
         for cpu in cpus:
             _build_cpu(cpu_dir / f"cpu{cpu}", topology, cpu)
             (here / f"cpu{cpu}").symlink_to(f"../../cpu/cpu{cpu}")
+    if hugepages:
+        _write(root / "kernel/mm", {HUGEPAGES: sum(hugepages)})
     for name in ("block", "class/net", *(f"fs/cgroup/{c}" for c in CGROUP_CONTROLLERS)):
         (root / name).mkdir(parents=True)
     _write(

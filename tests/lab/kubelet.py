@@ -65,6 +65,7 @@ def start_kubelet(plane, name, work, topology, labels):
     if not has_user_namespaces():
         pytest.skip("user namespaces are missing, so only the control-plane half runs")
     fakefs.build_proc(work / "proc", topology)
+    (work / "kubelet/device-plugins").mkdir(exist_ok=True)
     ours, theirs = socket.socketpair()
     command = [
         *(*UNSHARE, sys.executable, "-B", "-m", "tests.lab.kubelet_inside"),

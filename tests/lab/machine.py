@@ -11,20 +11,37 @@ MILAN = regular_topology(2, 1, 4, 8, 2)
 MILAN_KUBELET = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0,64"}
 STUDY = regular_topology(2, 1, 7, 4, 1)  # GKE's c2d-standard-112 without SMT
 STUDY_KUBELET = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+# reservedMemory must equal what is reserved otherwise, the lab's eviction limit included.
+MEMORY_MANAGER = {
+    "memoryManagerPolicy": "Static",
+    "reservedMemory": [{"numaNode": 0, "limits": {"memory": "1Gi"}}],
+    "systemReserved": {"memory": "1023Mi"},
+}
 
 
 class Machine:
     """Nothing here waits, so that many machines can start at once: call `wait_until_ready`."""
 
-    def __init__(self, plane, name, topology=MILAN, settings=MILAN_KUBELET, labels=None):
+    def __init__(
+        self,
+        plane,
+        name,
+        topology=MILAN,
+        settings=MILAN_KUBELET,
+        labels=None,
+        hugepages=None,
+        devices=None,
+    ):
+        """`hugepages` counts 1Gi pages by NUMA node. `devices` is `{resource: {id: nodes}}`."""
         self.plane, self.name, self.topology, self.labels = plane, name, topology, labels or {}
         self.work = plane.work / "machines" / name
         self.agent_port = free_port()
         self.agent_url = f"http://127.0.0.1:{self.agent_port}"
         self.kubelet = self.agent = None
-        fakefs.build_sys(self.work / "host/sys", topology)
+        fakefs.build_sys(self.work / "host/sys", topology, hugepages)
         (self.work / "kubelet").mkdir()
         kubelet.write_config(self.work, settings)
+        (self.work / "devices.json").write_text(json.dumps(devices or {}))
 
     def start_kubelet(self):
         """Skips the test where user namespaces are missing."""
@@ -65,6 +82,10 @@ class Machine:
         for process in filter(None, (self.kubelet, self.agent)):
             process.wait_until_ready()
         return self
+
+    def set_unhealthy(self, *device_ids):
+        (self.work / "draft").write_text(" ".join(device_ids))
+        (self.work / "draft").rename(self.work / "unhealthy")
 
     def cpusets(self):
         """What kubelet has recorded: CPU lists by pod UID, then container."""

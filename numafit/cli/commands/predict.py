@@ -13,13 +13,17 @@ from numafit.inputs.manifest import load_pod
 from numafit.inputs.sources import load_credentials, load_node
 from numafit.kube.quantity import parse_millis
 from numafit.kube.request import PodRequest, simple_pod
+from numafit.kube.resources import describe_devices
 from numafit.kubelet.admission import Prediction, predict
-from numafit.kubelet.free import FreeResources, free_from_records
+from numafit.kubelet.free import FreeResources, allocations_from_records, free_from_records
 from numafit.kubelet.model import KubeletModel
+from numafit.kubelet.records import CpuRecord
 from numafit.kubelet.reserved import allocatable_millicpus
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.machine.score import score
+from numafit.observe.assigned import departed_pods
 from numafit.observe.node import Node
+from numafit.phrases import printable
 from numafit.render.machine_svg import machine_svg
 from numafit.render.owners import Map, map_of
 from numafit.render.terminal.machine_map import machine_map, mark
@@ -58,7 +62,7 @@ def command(
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
-    """Say which CPUs kubelet would give a pod, or why it would reject it."""
+    """Say which CPUs, memory nodes and devices a pod would get, or why kubelet would reject it."""
     request = _request(cpus, pod)
     node = load_node(source, load_credentials(token_file, ca_file))
     node = replace(node, pods=()) if empty else node
@@ -72,17 +76,13 @@ def command(
         topology_manager_scope,
         topology_manager_policy_options,
     )
-    doubts: list[str] = [*assumed]
-    if node.kubelet.other_allocator:
-        doubts.append("something other than kubelet pins CPUs on this node")
-    if node.topology.l3_extents:
-        doubts.append("this is a restricted view, and the rest of the machine is unseen")
+    doubts = [*assumed, *_unseen(node, request)]
     in_use = score(node.topology, options.parsed("--taken", CpuSet.parse, taken)).cpus
-    room = _room(node, model, in_use, empty)
+    free = _free(node, model, in_use, empty)
     # What shared pods request is not visible on a node, so this is an upper bound.
     pinned = len(in_use) + sum(len(pod.placement.cpus) for pod in node.pods if pod.placement)
     spare = allocatable_millicpus(node.topology, model.settings) - pinned * 1000
-    prediction = predict(model, room, request, replace(request.resources, cpus=spare))
+    prediction = predict(model, free, request, replace(request.resources, cpus=spare))
     doubts += prediction.approximate
     why_shared = _why_shared(model, request)
     machine = _map(node, model, prediction)
@@ -98,6 +98,10 @@ def command(
                 },
                 "placement": score(node.topology, prediction.cpus) if prediction.cpus else None,
                 "message": prediction.message,
+                "rejected_resource": prediction.rejected_resource,
+                "certain": prediction.certain,
+                "memory_nodes": prediction.memory_nodes,
+                "devices": prediction.devices,
                 "not_pinned": why_shared,
                 "approximate": doubts,
             }
@@ -117,17 +121,34 @@ def _request(cpus: str | None, pod: Path | None) -> PodRequest:
     return simple_pod(millicpus)
 
 
-def _room(node: Node, model: KubeletModel, in_use: CpuSet, empty: bool) -> FreeResources:
-    record, memory, free = node.kubelet.cpu_record, node.kubelet.memory_record, node.topology.cpus
+def _free(node: Node, model: KubeletModel, in_use: CpuSet, empty: bool) -> FreeResources:
+    kubelet, cpus = node.kubelet, node.topology.cpus
+    record, memory, devices = kubelet.cpu_record, kubelet.memory_record, kubelet.device_record
     if record is None or record.policy != "static":
         pinned = CpuSet.union(pod.placement.cpus for pod in node.pods if pod.placement)
-        return FreeResources(free - pinned - model.reserved - in_use)
-    # The pool is widened to CPUs that were reserved, in case the flags set them free.
-    record = replace(
-        record, shared_pool=(record.shared_pool | (node.reserved_cpus or NO_CPUS)) & free
-    )
-    ended = [*record.entries, *(memory.entries if memory else ())] if empty else []
-    return free_from_records(record, memory, model.reserved | in_use, ended)
+        record = CpuRecord("static", cpus - pinned, {})
+    else:
+        # The pool is widened to CPUs that were reserved, in case the flags set them free.
+        pool = record.shared_pool | (node.reserved_cpus or NO_CPUS)
+        record = replace(record, shared_pool=pool & cpus)
+    ended = allocations_from_records(record, memory, devices) if empty else departed_pods(node)
+    return free_from_records(record, memory, model.reserved | in_use, ended, devices)
+
+
+def _unseen(node: Node, request: PodRequest) -> list[str]:
+    """What the source does not show, and may bear on the prediction."""
+    doubts = []
+    if node.kubelet.other_allocator:
+        doubts.append("something other than kubelet pins CPUs on this node")
+    if node.topology.l3_extents:
+        doubts.append("this is a restricted view, and the rest of the machine is unseen")
+    devices = node.kubelet.device_record
+    if devices and request.devices:
+        if devices.entries and not devices.has_init_containers:
+            doubts.append("devices that finished init containers hold show only in the checkpoint")
+        if absent := [name for name in request.devices if name not in devices.devices]:
+            doubts.append(f"no device plugin here offers {', '.join(absent)}")
+    return doubts
 
 
 def _why_shared(model: KubeletModel, request: PodRequest) -> dict[str, str]:
@@ -145,7 +166,12 @@ def _map(node: Node, model: KubeletModel, prediction: Prediction) -> Map:
 
 def _say_prediction(machine: Map, prediction: Prediction, why_shared: dict[str, str]) -> None:
     if prediction.rejected:
-        say(Text.assemble((prediction.rejected, "bold red"), f": {prediction.message}"))
+        possibly = "" if prediction.certain else "possibly "
+        cause = (
+            f" because of {prediction.rejected_resource}" if prediction.rejected_resource else ""
+        )
+        reason = printable(f"{cause}: {prediction.message}")
+        say(Text.assemble(possibly, (printable(prediction.rejected), "bold red"), reason))
     elif prediction.cpus:
         new = machine.owners[0]
         say(
@@ -153,11 +179,7 @@ def _say_prediction(machine: Map, prediction: Prediction, why_shared: dict[str, 
                 mark(new), f" the pod would get {prediction.cpus}, ", verdict(new.placement)
             )
         )
-    held = {name: cpus for name, cpus in prediction.containers.items() if cpus}
-    if held:
-        scores = {name: score(machine.node.topology, cpus) for name, cpus in held.items()}
-        rows = [(n, str(s.cpus), s.shape, span(s.l3), span(s.numa)) for n, s in scores.items()]
-        say_table(("CONTAINER", "CPUS", "SHAPE", "L3", "NUMA"), rows)
+    _say_containers(machine.node, prediction)
     for name, reason in why_shared.items():
         say(f"{name} would not be pinned: {reason}")
     say()
@@ -165,3 +187,35 @@ def _say_prediction(machine: Map, prediction: Prediction, why_shared: dict[str, 
     others = [f"{owner.mark} {owner.label}" for owner in machine.owners[bool(prediction.cpus) :]]
     if others:
         say(", ".join(others), style="dim")
+
+
+def _say_containers(node: Node, prediction: Prediction) -> None:
+    headings = ["CONTAINER", "CPUS", "SHAPE", "L3", "NUMA"]
+    headings += ["MEMORY NODES"] if prediction.memory_nodes else []
+    headings += ["DEVICES"] if prediction.devices else []
+    rows = []
+    for name, cpus in prediction.containers.items():
+        memory_nodes = prediction.memory_nodes.get(name)
+        devices = [
+            describe_devices(each.resource, each.count, each.numa_nodes)
+            for each in prediction.devices
+            if each.container == name
+        ]
+        if cpus:
+            placed = score(node.topology, cpus)
+            row: list[str | Text] = [
+                name,
+                str(cpus),
+                placed.shape,
+                span(placed.l3),
+                span(placed.numa),
+            ]
+        elif memory_nodes or devices:
+            row = [name, "shared", "", "", ""]
+        else:
+            continue
+        row += [str(CpuSet.of(memory_nodes or ()))] if prediction.memory_nodes else []
+        row += [", ".join(devices)] if prediction.devices else []
+        rows.append(row)
+    if rows:
+        say_table(headings, rows)

@@ -1,11 +1,13 @@
 """A node, and one pod of it, on a terminal."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import groupby
 
 from rich.text import Text
 
 from numafit.kube.quantity import counted, format_bytes
+from numafit.kube.resources import describe_devices, format_amount
 from numafit.kubelet.layers import keys_by_origin
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
@@ -50,6 +52,8 @@ def say_node(machine: Map) -> None:
         say_score(machine.owners[0].placement)
     say()
     say(*machine_map(machine, console().width))
+    _say_numa_free(node)
+    _say_assignments(node.pods)
     if node.governors:
         say("governors: " + ", ".join(f"{name} on {cpus}" for name, cpus in node.governors.items()))
     for origin, keys in keys_by_origin(node.kubelet.sources).items():
@@ -72,6 +76,40 @@ def say_pod(node: Node, pod: Pod, processes: Sequence[Process] | None) -> None:
             map(_process_row, processes),
         )
     _say_findings(node.findings_of(pod))
+
+
+def _say_numa_free(node: Node) -> None:
+    if not node.numa_free:
+        return
+    resources = list(dict.fromkeys(name for row in node.numa_free for name in row.free))
+    rows = []
+    for row in node.numa_free:
+        amounts = [format_amount(name, row.free.get(name, 0)) for name in resources]
+        exhausted = ", ".join(row.exhausted)
+        if row.memory_group and len(row.memory_group) > 1:
+            exhausted += f" (memory is assigned across {CpuSet.of(row.memory_group)})"
+        rows.append((f"NUMA {row.numa_node}", *amounts, exhausted))
+    say()
+    say_table(("FREE ON", *(f">{printable(name)}" for name in resources), "EXHAUSTED"), rows)
+
+
+def _say_assignments(pods: Sequence[Pod]) -> None:
+    rows = [
+        (pod.label, each.label, str(CpuSet.of(each.memory_nodes or ())), _devices(each))
+        for pod in pods
+        for each in pod.containers
+        if each.memory_nodes or each.assigned_devices
+    ]
+    if rows:
+        say()
+        say_table(("POD", "CONTAINER", "MEMORY NODES", "DEVICES"), rows)
+
+
+def _devices(container: Container) -> str:
+    counts = Counter((each.resource, each.numa_nodes) for each in container.assigned_devices or ())
+    return ", ".join(
+        describe_devices(resource, count, nodes) for (resource, nodes), count in counts.items()
+    )
 
 
 def _hardware(node: Node) -> str:
@@ -129,8 +167,13 @@ def _container_rows(c: Container) -> Iterable[tuple[str, str]]:
             f"  NUMA {node}",
             f"{_bytes(held.anon_bytes)} anonymous, {_bytes(held.file_bytes)} file",
         )
+    if c.memory_nodes:
+        yield "  assigned on", f"NUMA {CpuSet.of(c.memory_nodes)}"
     for size, pages in (c.hugepages or {}).items():
         yield f"  {size} pages", _bytes(pages.used_bytes)
+    for device in c.assigned_devices or ():
+        where = describe_devices(device.resource, 1, device.numa_nodes).removeprefix("1 ")
+        yield "device", f"{device.id}: {where}{'' if device.healthy else ', unhealthy'}"
     if c.pressure_seconds:
         yield "stalled", ", ".join(f"{k} {_seconds(v)}" for k, v in c.pressure_seconds.items())
     for io in c.block_io or ():
