@@ -32,7 +32,7 @@ class Members:
     """Who lives in a cgroup and below it."""
 
     pids: list[int] | None  # 0 stands for a process outside our PID namespace
-    populated: list[str]  # the paths that hold them
+    homes: list[str]  # the paths whose cpusets, together, are theirs
     files: list[str]
 
 
@@ -48,8 +48,8 @@ class CgroupFiles:
         if listing is None or not (listing.others or listing.folders):
             return None
         pids: list[int] | None = None
-        populated = []
-        for here in self._with_descendants(path, listing):
+        populated, paths = [], self._with_descendants(path, listing)
+        for here in paths:
             if (text := self._host.read(f"{self._base}{here}/cgroup.procs")) is not None:
                 found = [int(word) for word in text.split() if word.isdecimal()]
                 pids = (pids or []) + found
@@ -60,7 +60,11 @@ class CgroupFiles:
             counter = self._mounts.v1.get("pids")
             if not counter or self._host.number(f"{counter}{path}/pids.current") != 0:
                 pids = None
-        return Members(pids, populated, listing.others)
+        # CRI-O with crun keeps the processes, and the cpuset, one level down.
+        homes = populated if populated and populated[0] != path else [path]
+        # CRI-O puts exclusive CPUs in this child. As a partition, it takes them from its parent.
+        homes += [here for here in paths if here.endswith("/cgroup-child")]
+        return Members(pids, homes, listing.others)
 
     def exists(self, path: str) -> bool:
         return self._host.exists(self._base + path)

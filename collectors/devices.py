@@ -9,7 +9,7 @@ from numafit.collectors.host import Host
 from numafit.observe.node import BlockIo, Device
 
 _PCI = "/sys/bus/pci/devices"
-_KINDS = {"0x03": "gpu", "0x12": "gpu", "0x02": "nic", "0x010802": "nvme"}  # by PCI class
+_KINDS = {"03": "gpu", "12": "gpu", "02": "nic", "0108": "nvme"}  # by PCI class
 _ADDRESS = re.compile(r"/([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])(?=/)")
 _WORKED_BYTES = 1 << 20
 
@@ -19,8 +19,7 @@ def read_devices(host: Host) -> tuple[Device, ...]:
     devices = []
     for address in _pci_addresses(host):
         folder = host.resolve(f"{_PCI}/{address}")
-        code = host.read(f"{folder}/class") or ""
-        kind = next((kind for prefix, kind in _KINDS.items() if code.startswith(prefix)), None)
+        kind = device_kind(host.read(f"{folder}/class") or "")
         if kind is None:
             continue
         own = children[{"nic": "net", "nvme": "block", "gpu": "drm"}[kind]].get(address, {})
@@ -36,6 +35,16 @@ def read_devices(host: Host) -> tuple[Device, ...]:
             )
         )
     return tuple(devices)
+
+
+def device_kind(pci_class: str) -> str | None:
+    code = pci_class.removeprefix("0x")
+    return _KINDS.get(code[:2]) or _KINDS.get(code[:4])
+
+
+def usual_name(name: str) -> str:
+    """With NVMe multipath, nvme0c1n1 is one hidden path to the disk nvme0n1."""
+    return re.sub(r"^(nvme[0-9]+)c[0-9]+", r"\1", name)
 
 
 def block_device_name(host: Host, number: str) -> str:
@@ -90,8 +99,7 @@ def _children(host: Host, kind: str) -> dict[str, dict[str, str]]:
     for name in host.names(f"/sys/class/{kind}"):
         folder = host.link(f"/sys/class/{kind}/{name}") or ""
         if addresses := _ADDRESS.findall(folder):
-            # With NVMe multipath, nvme0c1n1 is one hidden path to the disk nvme0n1.
-            children[addresses[-1]][re.sub(r"^(nvme[0-9]+)c[0-9]+", r"\1", name)] = folder
+            children[addresses[-1]][usual_name(name)] = folder
     return children
 
 

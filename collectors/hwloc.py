@@ -1,31 +1,35 @@
 """The machine, from hwloc XML in formats 1, 2 and 3."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from lxml import etree
 
-from numafit.errors import InputError, Notice
+from numafit.collectors.devices import device_kind, usual_name
+from numafit.errors import InputError, Notice, located
 from numafit.machine.cpuset import MAX_CPUS, CpuSet
-from numafit.machine.topology import Topology, by_lowest_cpu
+from numafit.machine.topology import Topology, by_lowest_cpu, ids_in_order, nodes_with_cpus
+from numafit.observe.node import Device
 
 Element = etree._Element
+
+_DISK_OR_CARD = re.compile(r"nvme[0-9]+(c[0-9]+)?n[0-9]+|card[0-9]+|renderD[0-9]+")
+_NETWORK_TYPES = ("2", "16")  # `osdev_type` up to format 2, and in format 3
 
 
 @dataclass(frozen=True)
 class HwlocFile:
     topology: Topology
+    devices: tuple[Device, ...]
     warnings: tuple[Notice, ...]
     host_name: str | None  # inside a pod, the pod's name
     machine_id: str | None  # the same in every pod of a node
 
 
 def parse_hwloc(text: str, origin: str) -> HwlocFile:
-    try:
+    with located(origin):
         return _read(_document(text))
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from error
 
 
 def _document(text: str) -> Element:
@@ -54,12 +58,11 @@ def _read(root: Element) -> HwlocFile:
         raise InputError("describes no CPUs: it has no PU objects")
     cpus = CpuSet.of(map(_index, objects["PU"]))
 
-    def groups(kind: str) -> dict[CpuSet, Element]:
-        return {held: o for o in objects.get(kind, ()) if (held := _mask(o, "cpuset") & cpus)}
+    def groups(kind: str) -> dict[CpuSet, int | None]:
+        return {held: _id(o) for o in objects.get(kind, ()) if (held := _mask(o, "cpuset") & cpus)}
 
     def extents(kind: str) -> tuple[CpuSet, ...]:
-        shown = objects.get(kind, ())
-        whole = by_lowest_cpu(_mask(o, "complete_cpuset") | _mask(o, "cpuset") for o in shown)
+        whole = by_lowest_cpu(map(_extent, objects.get(kind, ())))
         return whole if CpuSet.union(whole) - cpus else ()
 
     packages, caches = groups("Package"), groups("L3Cache")
@@ -71,8 +74,8 @@ def _read(root: Element) -> HwlocFile:
         numa_nodes=dict(sorted(nodes.items())) or {0: cpus},
         l3=by_lowest_cpu(caches),
         cores=by_lowest_cpu(groups("Core")),
-        package_ids=_ids(packages),
-        l3_ids=_ids(caches),
+        package_ids=ids_in_order(packages),
+        l3_ids=ids_in_order(caches),
         distances=_distances(root, list(nodes)),
         l3_extents=extents("L3Cache"),
         numa_extents=extents("NUMANode"),
@@ -88,7 +91,13 @@ def _read(root: Element) -> HwlocFile:
     facts = {
         i.get("name"): i.get("value") for i in (*root.findall("info"), *machine.findall("info"))
     }
-    return HwlocFile(topology, tuple(warnings), facts.get("HostName"), facts.get("DMIProductUUID"))
+    return HwlocFile(
+        topology=topology,
+        devices=_devices(objects, machine),
+        warnings=tuple(warnings),
+        host_name=facts.get("HostName"),
+        machine_id=facts.get("DMIProductUUID"),
+    )
 
 
 def _kind(element: Element) -> str:
@@ -110,15 +119,53 @@ def _mask(element: Element, name: str, default: CpuSet | None = None) -> CpuSet:
     # A set that starts 0xf...f is endless: hwloc's way of saying "no restriction".
     if text is None or text.startswith("0xf...f"):
         return default or CpuSet()
-    try:
+    with located(f"line {element.sourceline}"):
         return CpuSet.parse_mask(text)
-    except InputError as error:
-        raise InputError(f"line {element.sourceline}: {error}") from error
 
 
-def _ids(groups: dict[CpuSet, Element]) -> tuple[int, ...]:
-    ids = [groups[cpus].get("os_index", "") for cpus in by_lowest_cpu(groups)]
-    return tuple(map(int, ids)) if all(re.fullmatch("[0-9]{1,9}", i) for i in ids) else ()
+def _extent(element: Element) -> CpuSet:
+    """Its CPUs, with those that a restricted view hides."""
+    return _mask(element, "complete_cpuset") | _mask(element, "cpuset")
+
+
+def _id(element: Element) -> int | None:
+    text = element.get("os_index", "")
+    return int(text) if re.fullmatch("[0-9]{1,9}", text) else None
+
+
+def _devices(objects: dict[str, list[Element]], machine: Element) -> tuple[Device, ...]:
+    extents = {_index(node): _extent(node) for node in objects.get("NUMANode", ())}
+    nodes = nodes_with_cpus(extents or {0: _extent(machine)})
+    devices = []
+    for element in objects.get("PCIDev", ()):
+        kind, address = device_kind(element.get("pci_type", "")), element.get("pci_busid")
+        if kind and address:
+            name = min(_device_names(element, kind), default=address)
+            node = _device_node(element, nodes)
+            devices.append(Device(kind=kind, name=name, pci_address=address, numa_node=node))
+    return tuple(sorted(devices, key=lambda device: device.pci_address))
+
+
+def _device_names(device: Element, kind: str) -> Iterator[str]:
+    """The kernel's names, as in sysfs, and not those of CUDA or InfiniBand."""
+    for child in device.iterfind("object[@type='OSDev']"):
+        name = child.get("name", "")
+        is_interface = kind == "nic" and child.get("osdev_type") in _NETWORK_TYPES
+        if is_interface or _DISK_OR_CARD.fullmatch(name):
+            yield usual_name(name)
+
+
+def _device_node(device: Element, nodes: dict[int, CpuSet]) -> int | None:
+    """The node with the CPUs that it hangs under. GPU memory may be listed there too."""
+    parent = next((a for a in device.iterancestors("object") if a.get("cpuset")), None)
+    if parent is None:
+        return None
+    near = _extent(parent)
+    for node, cpus in nodes.items():
+        if near and near <= cpus:
+            return node
+    unlisted = _mask(parent, "complete_nodeset")
+    return unlisted.lowest if len(unlisted) == 1 else None
 
 
 def _distances(root: Element, in_file_order: list[int]) -> dict[int, dict[int, int]]:

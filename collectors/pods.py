@@ -131,8 +131,6 @@ class PodReader:
     def _container(
         self, id: str, path: str, members: Members, link: LogLink | None
     ) -> Container | None:
-        # CRI-O with crun keeps the processes, and the cpuset, one level down.
-        homes = members.populated if members.populated[:1] not in ([], [path]) else [path]
         pids = tuple(sorted(filter(None, members.pids))) if members.pids else ()
         if 1 in pids and os.getpid() in pids:
             pids = ()  # our own container, numbered by its own PID namespace and not the host's
@@ -143,8 +141,8 @@ class PodReader:
         container = Container(
             id=id,
             name=link.container if link else None,
-            cpus=self._cpus(homes),
-            mems=self._files.mems(homes[0], self._nodes),
+            cpus=self._cpus(members.homes),
+            mems=self._files.mems(members.homes[0], self._nodes),
             started=started or (link.created if link else None),
             pids=pids or None,
             process_count=(members.pids and len(members.pids)) or None,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from numafit.collectors.host import Host
 from numafit.errors import InputError
 from numafit.machine.cpuset import MAX_CPUS, CpuSet
-from numafit.machine.topology import Topology, by_lowest_cpu
+from numafit.machine.topology import Topology, by_lowest_cpu, ids_in_order
 
 CPUS = "/sys/devices/system/cpu"
 NODES = "/sys/devices/system/node"
@@ -28,8 +28,8 @@ def read_topology(host: Host) -> Topology:
         numa_nodes=nodes or {0: cpus},
         l3=by_lowest_cpu(caches),
         cores=by_lowest_cpu(core & cpus for core in cores if core),
-        package_ids=_ids(packages),
-        l3_ids=_ids(caches),
+        package_ids=ids_in_order(packages),
+        l3_ids=ids_in_order(caches),
         distances=_distances(host, nodes),
     )
 
@@ -92,12 +92,6 @@ def _distances(host: Host, nodes: dict[int, CpuSet]) -> dict[int, dict[int, int]
     if any(len(row) != len(nodes) or not "".join(row).isdecimal() for row in rows.values()):
         return {}
     return {node: dict(zip(nodes, map(int, row), strict=True)) for node, row in rows.items()}
-
-
-def _ids(groups: dict[CpuSet, int | None]) -> tuple[int, ...]:
-    ids = [groups[cpus] for cpus in by_lowest_cpu(groups)]
-    known = tuple(number for number in ids if number is not None and number >= 0)
-    return known if len(known) == len(ids) else ()
 
 
 def _numbered(names: Iterable[str], prefix: str) -> list[int]:

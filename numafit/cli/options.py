@@ -13,7 +13,9 @@ from numafit.logs import start_logging
 
 T = TypeVar("T")
 
-SOURCE_HELP = "A host root, a capture of one, an hwloc XML file, or an agent's URL."
+SOURCE_HELP = (
+    "A host root, a capture of one, hwloc XML, lscpu or numactl -H output, or an agent's URL."
+)
 
 
 def _path(help: str, metavar: str = "FILE") -> Any:

@@ -15,10 +15,11 @@ from numafit.collectors.hwloc import parse_hwloc
 from numafit.collectors.text import read_head, read_stdin, read_text
 from numafit.errors import InputError, Notice, located
 from numafit.inputs.hosts import holds_hosts, is_host_root, open_hosts
-from numafit.inputs.pasted import parse_pasted
+from numafit.inputs.machine_tables import NOT_PLACEMENTS, is_machine_table
+from numafit.inputs.pasted import Pasted, parse_pasted
 from numafit.inputs.saved_json import holds_json, json_objects
 from numafit.inputs.sources import scan_host
-from numafit.machine.cpuset import CpuSet
+from numafit.inputs.terminal import without_outer_prompts
 from numafit.machine.score import Score, score
 from numafit.machine.topology import Topology
 from numafit.observe.history import Placement
@@ -43,14 +44,14 @@ class _SelfLabels(Struct):
 
 
 class Samples:
-    """A placement that several inputs tell of counts once."""
+    """A placement that is in several inputs counts once."""
 
     def __init__(self, machine: Topology | None, credentials: Credentials) -> None:
         self._machine, self._credentials = machine, credentials
         self._found: dict[Hashable, Sample] = {}
         self._ended: set[Hashable] = set()
         self._headings: Counter[str] = Counter()
-        self._told = 0
+        self._count = 0
         self.simultaneous: list[Sample] = []  # those known to have run side by side
         self.warnings: list[Notice] = []
 
@@ -58,7 +59,7 @@ class Samples:
         return list(self._found.values())
 
     def read(self, source: str) -> None:
-        before, path = self._told, Path(source)
+        before, path = self._count, Path(source)
         if is_url(source):
             for page in pages(route_url(source, "/v1/placements"), Placements, self._credentials):
                 for notice in read_notices(page.warnings, page.warning_codes):
@@ -78,40 +79,49 @@ class Samples:
                         self._add_node(scan_host(host, name))
         else:
             self.read_text(read_text(path), source)
-        if self._told == before:
+        if self._count == before:
             text = f"{source}: holds no placements"
             self.warnings.append(Notice("no_placements", text))
 
     def read_text(self, text: str, origin: str, run: str | None = None) -> None:
-        if text.lstrip().startswith("<"):
-            hwloc = parse_hwloc(text, origin)
-            cpus = hwloc.topology.allowed_cpus
-            result = _scored(self._machine or hwloc.topology, cpus, origin)
-            self._add(Sample(score=result, pod=hwloc.host_name, node=hwloc.machine_id, run=run))
-            if hwloc.warnings and self._machine is None:
-                advice = (
-                    "restricted XML leaves the rest of its machine unseen, so the minimum rests"
-                    " on the domains it shows; --machine gives the whole"
-                )
-                self.warnings.append(Notice("restricted_view", advice))
-        elif holds_json(text):
+        is_kubelet_state = '"policyName"' in text and '"aligned"' not in text
+        if (output := without_outer_prompts(text)).lstrip().startswith("<"):
+            self._add_hwloc(output, origin, run)
+        elif holds_json(text) and not is_kubelet_state:
             for line, document in json_objects(text, origin):
                 with located(f"{origin}: line {line}"):
                     self._add_document(document, run)
+        elif is_machine_table(text):
+            raise InputError(f"{origin}: {NOT_PLACEMENTS}")
         else:
-            for entry in parse_pasted(text, origin, self._headings):
-                place = f"{origin}: line {entry.line}"
-                if self._machine is None:
-                    raise InputError(f"{place}: bare CPU lists need --machine")
-                result = _scored(self._machine, entry.cpus, place)
-                self._add(Sample(score=result, pod=entry.pod, run=entry.run))
+            for pasted in parse_pasted(text, origin, self._headings):
+                with located(f"{origin}: line {pasted.line}"):
+                    self._add_pasted(pasted)
+
+    def _add_hwloc(self, text: str, origin: str, run: str | None) -> None:
+        hwloc = parse_hwloc(text, origin)
+        with located(origin):
+            result = score(self._machine or hwloc.topology, hwloc.topology.allowed_cpus)
+        self._add(Sample(score=result, pod=hwloc.host_name, node=hwloc.machine_id, run=run))
+        if hwloc.warnings and self._machine is None:
+            advice = (
+                "restricted XML leaves the rest of its machine unseen, so the minimum rests"
+                " on the domains it shows; --machine gives the whole"
+            )
+            self.warnings.append(Notice("restricted_view", advice))
+
+    def _add_pasted(self, pasted: Pasted) -> None:
+        if self._machine is None:
+            raise InputError("bare CPU lists need --machine")
+        sample = Sample(score=score(self._machine, pasted.cpus), pod=pasted.pod, run=pasted.run)
+        self._add(sample, pasted.identity)
 
     def _add_document(self, document: dict[str, Any], run: str | None) -> None:
         if "topology" in document:
             self._add_node(parse_node(encode(document)))
         elif "pod_uid" in document:
-            if told := document.get("placement") if "type" in document else document:
-                self._add_placement(convert(told, Placement))
+            if recorded := document.get("placement") if "type" in document else document:
+                self._add_placement(convert(recorded, Placement))
         elif "cpus" in document and "aligned" in document:
             labels = convert(document, _SelfLabels)
             sample = Sample(
@@ -137,26 +147,21 @@ class Samples:
                 )
                 key = pod.uid, container.name or container.id, container.placement.cpus
                 self._found.setdefault(key, sample)
-                self._told += 1
+                self._count += 1
 
     def _add_placement(self, placement: Placement) -> None:
-        self._told += 1
+        self._count += 1
         if placement.key not in self._ended:
             self._found[placement.key] = placement.sample()
         if placement.ended is not None:
             self._ended.add(placement.key)
 
-    def _add(self, sample: Sample) -> None:
+    def _add(self, sample: Sample, identity: Hashable = None) -> None:
         if sample.run and sample.run.isdecimal():
             sample = replace(sample, run=f"run {sample.run}")
-        self._told += 1
-        self._found[self._told] = sample
+        self._count += 1
+        self._found.setdefault(identity or self._count, sample)
         self.simultaneous.append(sample)
-
-
-def _scored(machine: Topology, cpus: CpuSet, place: str) -> Score:
-    with located(place):
-        return score(machine, cpus)
 
 
 def _results_in(folder: Path) -> list[Path]:
@@ -168,6 +173,6 @@ def _results_in(folder: Path) -> list[Path]:
 
 
 def _is_result(head: str) -> bool:
-    if head.lstrip().startswith("<"):
+    if without_outer_prompts(head).lstrip().startswith("<"):
         return "<topology" in head
     return bool(_SELF_OUTPUT.search(head)) and '"topology"' not in head

@@ -17,21 +17,27 @@ def holds_json(text: str) -> bool:
     return bool(re.search(f"^{_START.pattern}", _LOG_PREFIX.sub("", text), re.MULTILINE))
 
 
-def json_objects(text: str, origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each object with its line, pages and arrays opened. Other programs' lines are passed over."""
-    text, decoder = _LOG_PREFIX.sub("", text), json.JSONDecoder(parse_constant=str)
+def lines_and_documents(text: str, origin: str) -> Iterator[tuple[int, str, Any]]:
+    """Each piece with its line number and its text, and its value if it is JSON."""
+    decoder = json.JSONDecoder(parse_constant=str)
     position, line = 0, 1
     while position < len(text):
-        end = text.find("\n", position) + 1 or len(text)
+        document, end = None, text.find("\n", position) + 1 or len(text)
         if start := _START.match(text, position):
             try:
                 document, end = decoder.raw_decode(text, start.start(1))
             except (ValueError, RecursionError) as error:
                 cause = getattr(error, "msg", "it nests too deeply")
                 raise InputError(f"{origin}: line {line}: cut or damaged JSON: {cause}") from error
-            if isinstance(document, dict):
-                document = next((document[key] for key in _LISTS if key in document), [document])
-            items = document if isinstance(document, list) else ()
-            yield from ((line, item) for item in items if isinstance(item, dict))
+        yield line, text[position:end], document
         line += text.count("\n", position, end)
         position = end
+
+
+def json_objects(text: str, origin: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each object with its line, pages and arrays opened. Other programs' lines are passed over."""
+    for line, _, document in lines_and_documents(_LOG_PREFIX.sub("", text), origin):
+        if isinstance(document, dict):
+            document = next((document[key] for key in _LISTS if key in document), [document])
+        if isinstance(document, list):
+            yield from ((line, item) for item in document if isinstance(item, dict))

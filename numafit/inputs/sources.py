@@ -14,6 +14,8 @@ from numafit.collectors.scan import Scanner, ScanSettings
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, located
 from numafit.inputs.hosts import holds_hosts, open_hosts
+from numafit.inputs.machine_tables import parse_machine_table
+from numafit.inputs.terminal import without_outer_prompts
 from numafit.inputs.token import read_token
 from numafit.observe.assess import assess
 from numafit.observe.node import Node
@@ -55,10 +57,17 @@ def scan_host(host: Host, name: str, kubelet: KubeletHints = KubeletHints()) -> 
 
 
 def _described(text: str, origin: str) -> Node:
+    text = without_outer_prompts(text)
+    if text.lstrip().startswith("<"):
+        hwloc = parse_hwloc(text, origin)
+        node = Node(topology=hwloc.topology, devices=hwloc.devices, warnings=hwloc.warnings)
+        return assess(replace(node, name=hwloc.host_name))
+    with located(origin):
+        if topology := parse_machine_table(text):
+            return assess(Node(topology=topology))
     if text.lstrip().startswith("{"):
         return _parsed(text, origin)
-    hwloc = parse_hwloc(text, origin)
-    return assess(Node(name=hwloc.host_name, topology=hwloc.topology, warnings=hwloc.warnings))
+    raise InputError(f"{origin}: not hwloc XML, nor the output of `lscpu` or `numactl -H`")
 
 
 def _parsed(document: bytes | str, origin: str) -> Node:

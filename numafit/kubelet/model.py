@@ -104,8 +104,8 @@ class KubeletModel:
             doubts += [f"{name} changed after 1.{options.NEWEST_RECORDED}" for name in changed]
             if self.machine.cores_differ:
                 doubts.append("the cores differ in threads, and kubelet's rule for that changed")
-        if not self.topology.cores:
-            doubts.append("the source does not say which CPUs share a core")
+        if not self.topology.cores or not self.topology.packages:
+            doubts.append("the source does not say which CPUs share a core or a socket")
         in_no_node = self.topology.cpus - CpuSet.union(self.topology.numa_domains)
         if in_no_node and len(self.topology.unlisted_numa_nodes) != 1:
             doubts.append(f"the NUMA node of CPUs {in_no_node} is unknown")

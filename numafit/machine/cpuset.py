@@ -10,7 +10,15 @@ from numafit.errors import InputError
 MAX_CPUS = 65_536
 
 _RANGE = re.compile(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?")
-_MASK_WORD = re.compile(r"(?:0x)?([0-9a-fA-F]{0,8})")
+_HEX = re.compile("[0-9a-f]*")
+_MASK = re.compile(
+    r"0x.*"  # hwloc
+    r"|[0-9a-f]{1,8}(\s*,\s*[0-9a-f]{8})+"  # the kernel, with more than 32 CPUs
+    r"|0[0-9a-f]{2,}"  # no list is padded with zeros
+    r"|(?![0-9]*$)[0-9a-f]{8,}",
+    re.IGNORECASE,
+)
+_PERHAPS_MASK = re.compile(r"0[0-9]|[0-9]{6,}|[0-9]*[a-f][0-9a-f]*|(.*,)?0[0-9]{3,}(,[^-]*)?")
 
 
 class CpuSet:
@@ -54,17 +62,30 @@ class CpuSet:
 
     @staticmethod
     def parse_mask(text: str) -> "CpuSet":
-        """Read 32-bit hex words, most significant first. hwloc leaves zero words empty."""
-        words = text.strip().split(",")
-        if len(words) > MAX_CPUS // 32:
+        """Read 32-bit hex words, the highest first, or one number of any length.
+
+        The kernel's first word may be short, and hwloc leaves zero words empty.
+        """
+        words = [word.strip().removeprefix("0x") for word in text.lower().split(",")]
+        digits = words[0] + "".join(word.zfill(8) for word in words[1:])
+        if not _HEX.fullmatch(digits) or (words[1:] and max(map(len, words)) > 8):
+            raise InputError(f"{text.strip()[:60]!r} is not a CPU mask")
+        if len(digits) > MAX_CPUS // 4:
             raise InputError(f"a CPU mask is beyond the limit of {MAX_CPUS} CPUs")
-        mask = 0
-        for word in words:
-            match = _MASK_WORD.fullmatch(word)
-            if match is None:
-                raise InputError(f"{text.strip()[:60]!r} is not a CPU mask")
-            mask = mask << 32 | int(match[1] or "0", 16)
-        return CpuSet(mask)
+        return CpuSet(int(digits or "0", 16))
+
+    @staticmethod
+    def parse_typed(text: str) -> "CpuSet":
+        """Read what a person gives as CPUs: a list, or a mask that cannot be taken for one."""
+        text = text.strip().replace("\N{EN DASH}", "-")  # as word processors write a range
+        if _MASK.fullmatch(text):
+            return CpuSet.parse_mask(text)
+        if _PERHAPS_MASK.fullmatch(text):
+            raise InputError(
+                f"{text[:60]!r} is not a CPU list such as 0-3,8; it looks like a mask, and if it"
+                " is one, put 0x in front"
+            )
+        return CpuSet.parse(text)
 
     @property
     def lowest(self) -> int:

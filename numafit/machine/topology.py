@@ -1,6 +1,6 @@
 """A machine's CPUs, and the cores, caches, NUMA nodes and packages that group them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from msgspec import Struct
@@ -45,13 +45,7 @@ class Topology(Struct, frozen=True, dict=True):
 
     @cached_property
     def cpu_nodes(self) -> dict[int, CpuSet]:
-        """The NUMA nodes that hold CPUs. A CPU listed twice counts under the lower node."""
-        nodes, taken = {}, NO_CPUS
-        for node, listed in sorted(self.numa_nodes.items()):
-            if cpus := listed - taken:
-                nodes[node] = cpus
-                taken |= cpus
-        return nodes
+        return nodes_with_cpus(self.numa_nodes)
 
     @cached_property
     def l3_domains(self) -> tuple[CpuSet, ...]:
@@ -65,6 +59,23 @@ class Topology(Struct, frozen=True, dict=True):
 
     def nodes_of(self, cpus: CpuSet) -> tuple[int, ...]:
         return tuple(node for node, held in self.cpu_nodes.items() if held.mask & cpus.mask)
+
+
+def nodes_with_cpus(listed: Mapping[int, CpuSet]) -> dict[int, CpuSet]:
+    """The NUMA nodes that hold CPUs. A CPU listed twice counts under the lower node."""
+    nodes, taken = {}, NO_CPUS
+    for node, cpus in sorted(listed.items()):
+        if own := cpus - taken:
+            nodes[node] = own
+            taken |= own
+    return nodes
+
+
+def ids_in_order(groups: Mapping[CpuSet, int | None]) -> tuple[int, ...]:
+    """The groups' ids as a `Topology` keeps them: all of them, or none."""
+    ids = [groups[cpus] for cpus in by_lowest_cpu(groups)]
+    known = tuple(number for number in ids if number is not None and number >= 0)
+    return known if len(known) == len(ids) else ()
 
 
 def by_lowest_cpu(groups: Iterable[CpuSet]) -> tuple[CpuSet, ...]:

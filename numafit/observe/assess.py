@@ -7,7 +7,7 @@ from numafit.kubelet.free import free_from_records
 from numafit.kubelet.records import CpuRecord
 from numafit.kubelet.reserved import reserved_cpus
 from numafit.kubelet.settings import KubeletSettings
-from numafit.machine.cpuset import CpuSet
+from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.machine.score import score
 from numafit.machine.topology import Topology, oddities
 from numafit.observe.assigned import with_assignments
@@ -80,10 +80,17 @@ def _reserved(
     reserved = reserved_cpus(topology, settings)
     if record is None or record.policy != "static":
         return reserved
-    if reserved is None or reserved & record.held:
+    handed_out = (reserved or NO_CPUS) & record.held
+    if reserved is None or (handed_out and handed_out - _on_large_cores(topology)):
         # Under a strict reservation they are the CPUs that the record leaves out.
         return topology.cpus - record.accounted or None
     return reserved
+
+
+def _on_large_cores(topology: Topology) -> CpuSet:
+    """Where cores differ in threads, kubelet hands out a large one whole, reserved or not."""
+    average = len(topology.cpus) // max(1, len(topology.cores))
+    return CpuSet.union(core for core in topology.cores if len(core) > average)
 
 
 def _worst_first(pod: Pod) -> tuple[bool, tuple[float, ...], str, str]:

@@ -6,7 +6,7 @@ from numafit.kube.quantity import counted, format_bytes
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.machine.score import Score, aligned_set
 from numafit.observe.node import Container, Finding, Node, Pod
-from numafit.observe.pinning import entry_of
+from numafit.observe.pinning import entry_of, own_cpus
 from numafit.phrases import first_few
 
 # Every kind, the gravest first.
@@ -98,7 +98,7 @@ def _of_container(node: Node, pod: Pod, container: Container) -> Iterator[tuple[
         return
     record = node.kubelet.cpu_record
     entry = entry_of(record, pod, container)
-    if entry and entry & node.topology.cpus != cpus:
+    if entry and entry & node.topology.cpus != own_cpus(container):
         yield "cpuset_mismatch", f"its cgroup has CPUs {cpus}, but kubelet's record says {entry}"
     elif record and record.policy == "static" and container.exclusive and not entry:
         yield "cpuset_mismatch", f"its cgroup has CPUs {cpus}, which kubelet has no record of"

@@ -1,4 +1,4 @@
-"""Which containers have CPUs of their own, by kubelet's record or, without one, by their looks."""
+"""Which containers have CPUs of their own, by kubelet's record or by the cgroups alone."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -12,20 +12,25 @@ from numafit.machine.topology import Topology
 from numafit.observe.node import Container, Pod
 
 
+def own_cpus(container: Container) -> CpuSet | None:
+    """Its CPUs, less the shared ones that CRI-O can add to a pinned container."""
+    return container.placement.cpus if container.placement else container.cpus
+
+
 def entry_of(record: CpuRecord | None, pod: Pod, container: Container) -> CpuSet | None:
     """The CPUs that kubelet says it gave the container."""
     if record is None:
         return None
     if container.id in record.entries:
         return record.entries[container.id].get(container.id)
-    held = record.entries.get(pod.uid, {})
+    entries = record.entries.get(pod.uid, {})
     if container.name is None:
-        return container.cpus if container.cpus in held.values() else None
-    return held.get(container.name)
+        return own_cpus(container) if own_cpus(container) in entries.values() else None
+    return entries.get(container.name)
 
 
 class Pinning:
-    """The judgement of one moment of one node."""
+    """Judges the pods of one node at one moment."""
 
     def __init__(
         self,
@@ -34,13 +39,17 @@ class Pinning:
         record: CpuRecord | None,
         reserved: CpuSet | None,
     ) -> None:
-        self._topology, self._reserved = topology, reserved
+        self._topology, self._reserved = topology, reserved or NO_CPUS
         self._record = record if record and record.policy == "static" else None
-        self._holders = Counter(c.cpus for pod in pods for c in pod.containers if c.cpus)
-        # Where containers hold every CPU between them, one of their sets is the shared pool.
-        covered = CpuSet.union(self._holders) == topology.cpus
-        first = CpuSet(1 << topology.cpus.lowest) if covered else NO_CPUS
-        self._pool_mark = reserved or first
+        self._pods_on = Counter(
+            cpus for pod in pods for cpus in {c.cpus for c in pod.containers if c.cpus}
+        )
+        # CPUs that only a shared pool would have. Where containers have every CPU between them,
+        # one of their sets is the pool, and kubelet reserves from the lowest CPU up.
+        self._pool_cpus = self._reserved
+        if not reserved and CpuSet.union(self._pods_on) == topology.cpus:
+            self._pool_cpus = CpuSet.of([topology.cpus.lowest])
+        self._private_sets = self._find_private_sets(has_record=record is not None)
 
     def judged(self, pod: Pod) -> Pod:
         """The pod with its scores."""
@@ -53,7 +62,9 @@ class Pinning:
         cpus = container.cpus
         if cpus is None:
             return container
-        exclusive = self._is_exclusive(pod, container, cpus)
+        exclusive = self._entry_beside_shared_cpus(pod, container, cpus)
+        if not exclusive and self._is_exclusive(pod, container, cpus):
+            exclusive = cpus
         remote = ratio = None
         if memory := container.memory_by_numa_node:
             local = self._topology.nodes_of(cpus)
@@ -62,37 +73,75 @@ class Pinning:
             ratio = round(remote / total, 4) if total else None
         return replace(
             container,
-            exclusive=exclusive,
-            placement=score(self._topology, cpus) if exclusive else None,
+            exclusive=bool(exclusive),
+            placement=score(self._topology, exclusive) if exclusive else None,
             remote_memory_bytes=remote,
             remote_memory_ratio=ratio,
         )
 
+    def _entry_beside_shared_cpus(
+        self, pod: Pod, container: Container, cpus: CpuSet
+    ) -> CpuSet | None:
+        """CRI-O can add some reserved CPUs to a pinned container, for its light threads."""
+        record = self._record
+        if record is None or pod.uid not in record.entries:
+            return None
+        if record.shared_pool - self._reserved and record.shared_pool <= cpus:
+            return None
+        shareable = self._reserved or record.shared_pool
+        for name, entry in record.entries[pod.uid].items():
+            if container.name in (name, None) and entry <= cpus and cpus - entry <= shareable:
+                return entry
+        return None
+
     def _is_exclusive(self, pod: Pod, container: Container, cpus: CpuSet) -> bool:
         record = self._record
+        outside_pool = not cpus & self._pool_cpus
         if record and (entry := entry_of(record, pod, container)):
             # The cgroup is the truth: whatever was promised, the shared pool is not exclusive.
-            return cpus <= entry or not (record.shared_pool <= cpus or cpus & self._pool_mark)
+            return cpus <= entry or (outside_pool and not record.shared_pool <= cpus)
+        # A shared pool of any age has the reserved CPUs, so a set without them is no pool. Under
+        # a strict reservation nothing tells an outdated pool from a pinned set.
+        if record and not (self._reserved and self._reserved <= record.shared_pool):
+            return False
+        if record and not outside_pool:
+            return False
+        if cpus in self._private_sets:
+            return True
         if pod.qos != "Guaranteed" or cpus == self._topology.cpus:
             return False
-        if record:
-            # A shared pool of any age holds the reserved CPUs, so a set without them is no pool.
-            in_pool = self._reserved and self._reserved <= record.shared_pool
-            return bool(in_pool) and not cpus & self._pool_mark and self._fits_quota(container)
         if container.cpu_limit is not None:
-            return self._fits_quota(container)
-        return self._holders[cpus] == 1 and not cpus & self._pool_mark
+            return container.cpu_limit == len(cpus)
+        return outside_pool and (record is not None or self._pods_on[cpus] == 1)
 
-    @staticmethod
-    def _fits_quota(container: Container) -> bool:
-        return container.cpu_limit in (None, len(container.cpus or ()))
+    def _find_private_sets(self, has_record: bool) -> set[CpuSet]:
+        """The sets on which no other pod may run.
+
+        A DRA driver or an NRI plugin pins pods of any QoS class, whatever their quota, so this is
+        the only sign of its work. The shared pool looks the same while one pod alone is in it.
+        """
+        sets, half = self._pods_on.keys(), len(self._topology.cpus) // 2
+        pools = (
+            {cpus for cpus in sets if self._pods_on[cpus] > 1}
+            or {cpus for cpus in sets if cpus & self._pool_cpus}
+            or {cpus for cpus in sets if len(cpus) > half}
+        )
+        if not pools and not has_record:
+            return set()
+        used = overlap = NO_CPUS
+        for cpus in sets:
+            overlap |= used & cpus
+            used |= cpus
+        return {cpus for cpus in sets - pools if not cpus & overlap and cpus - self._reserved}
 
 
 def has_other_allocator(pods: Sequence[Pod], record: CpuRecord | None) -> bool:
     """Whether containers are pinned to CPUs that kubelet did not give them."""
-    return record is not None and any(
-        container.placement
-        and not container.placement.cpus <= (entry_of(record, pod, container) or NO_CPUS)
+    if record is None:
+        return any(pod.placement and pod.qos != "Guaranteed" for pod in pods)
+    return any(
+        not container.placement.cpus <= (entry_of(record, pod, container) or NO_CPUS)
         for pod in pods
         for container in pod.containers
+        if container.placement
     )

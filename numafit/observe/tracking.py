@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from numafit.observe.history import Event, Placement
 from numafit.observe.node import Container, Finding, Node, Pod
+from numafit.observe.pinning import own_cpus
 from numafit.observe.workload import workload_of
 
 # These hold for a moment in every pod that is starting.
@@ -39,7 +40,7 @@ def track(
     for placement in running:
         pod = pods.get(placement.pod_uid)
         container = pod and _container_of(placement, pod)
-        if pod and container and container.cpus in (None, placement.cpus):
+        if pod and container and own_cpus(container) in (None, placement.cpus):
             accounted.add(container.id)
             if (current := _refreshed(placement, pod, container)) != placement:
                 updated.append(current)
@@ -70,7 +71,7 @@ def track(
         if before:
             change = _about("cpuset_changed", now, before)
             events.append(
-                replace(change, placement=new, previous_cpus=before.cpus, cpus=container.cpus)
+                replace(change, placement=new, previous_cpus=before.cpus, cpus=own_cpus(container))
             )
         if new:
             events.append(_about("placed", now, new))

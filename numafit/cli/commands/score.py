@@ -19,13 +19,18 @@ def command(
     output: Output,
     source: options.Source,
     cpus: Annotated[
-        list[str], typer.Argument(metavar="CPUS", help="A list such as 0-3,8.", show_default=False)
+        list[str],
+        typer.Argument(
+            metavar="CPUS",
+            help="A list such as 0-3,8, or a mask such as 0x10f.",
+            show_default=False,
+        ),
     ],
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
 ) -> None:
     """Score a set of CPUs on a machine."""
-    wanted = CpuSet.parse(" ".join(cpus))
+    wanted = CpuSet.parse_typed(" ".join(cpus))
     if not wanted:
         raise InputError("the CPU list is empty")
     node = load_node(source, load_credentials(token_file, ca_file))
