@@ -5,7 +5,6 @@ import logging
 import os
 import queue
 import sqlite3
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,6 +15,7 @@ from typing import Any, TypeVar
 from numafit.agent.retention import Retention, enforce_cap, sweep
 from numafit.agent.store import Store, Tally
 from numafit.errors import DamagedStore, InputError, Notice, StoreError
+from numafit.liveness import Worker
 from numafit.observe.history import Event
 from numafit.observe.node import Node
 
@@ -59,7 +59,7 @@ class History:
         clock: Callable[[], float] = time.time,
     ) -> None:
         self.status = HistoryStatus()
-        self.listeners: list[Callable[[list[Event]], None]] = []
+        self.listeners: list[Callable[[list[Event]], object]] = []
         self._path = state_dir and state_dir / FILE_NAME
         self._retention, self._clock = retention, clock
         self._standing: str | None = None  # why the store is in memory after all
@@ -68,10 +68,10 @@ class History:
         self._lock: int | None = None
         self._work: queue.SimpleQueue[tuple[Callable[[Store], Any], Future[Any]] | None]
         self._work = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="history", daemon=True)
-        self._thread.start()
+        self.worker = Worker("history")
+        self._thread = self.worker.start_thread(self._run)
 
-    def ask(self, question: Callable[[Store], T]) -> Future[T]:
+    def submit(self, question: Callable[[Store], T]) -> Future[T]:
         answer: Future[T] = Future()
         self._work.put((question, answer))
         return answer
@@ -80,7 +80,7 @@ class History:
         # Where pods are unseen, none can be said to have ended. If the disk stalls, looks are
         # skipped: the next one is compared with the last that was stored.
         if node.pods_visible and self._work.qsize() < _MAX_BACKLOG:
-            self.ask(lambda store: self._record(store, node))
+            self.submit(lambda store: self._record(store, node))
 
     def close(self) -> None:
         self._work.put(None)

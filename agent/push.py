@@ -1,23 +1,23 @@
 """Pushing events to an HTTP endpoint: in batches, in order, at least once."""
 
-import http.client
+import asyncio
 import logging
-import random
-import threading
-import time
 from collections.abc import Callable
-from contextlib import closing
 from urllib.parse import urlsplit
 
 from numafit.agent.history import History
 from numafit.agent.store import Store
-from numafit.errors import InputError
+from numafit.clients.http import Http
+from numafit.clients.retry import Retry
+from numafit.errors import InputError, NumafitError, RemoteError
+from numafit.liveness import Worker
 
 log = logging.getLogger(__name__)
 
 BATCH_SIZE = 200
 TIMEOUT_SECONDS = 10.0
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 30.0
+_LONGEST_RETRY_SECONDS = 30
+_MAX_REPLY_BYTES = 8 << 20
 
 
 class Pusher:
@@ -30,61 +30,68 @@ class Pusher:
         token: Callable[[], str | None] = lambda: None,
         timeout: float = TIMEOUT_SECONDS,
     ) -> None:
-        try:
-            self._url = urlsplit(url)
-            usable = self._url.scheme in ("http", "https") and bool(self._url.hostname)
-            usable = usable and self._url.port != 0 and not self._url.username
-        except ValueError:
-            usable = False
-        if not usable:
-            raise InputError("--push-url must be an http or https URL, without a password in it")
-        self._history, self._token, self._timeout = history, token, timeout
-        self._has_news = threading.Event()
+        self._history, self._url, self._token, self._timeout = history, url, token, timeout
+        self._retry = Retry(log, f"the receiver of events at {_host(url)}", _LONGEST_RETRY_SECONDS)
+        self.worker = Worker("push")
         self.failures = 0
-        history.listeners.append(lambda _: self._has_news.set())
-        history.ask(lambda store: _acknowledge(store, store.fact("pushed") or 0))
+        # From now on the store counts the events that retention removes unsent.
+        history.submit(lambda store: _acknowledge(store, store.fact("pushed") or 0))
 
-    def start(self) -> None:
-        threading.Thread(target=self._run, name="push", daemon=True).start()
-
-    def _run(self) -> None:
-        delay, problem = _FIRST_RETRY_SECONDS, None
-        while True:
-            self._has_news.clear()
-            try:
-                if not self._push_a_batch():
-                    self._has_news.wait()
-                delay, problem = _FIRST_RETRY_SECONDS, None
-            except (OSError, http.client.HTTPException, ValueError) as error:
-                self.failures += 1
-                if problem != (problem := str(error)):
-                    log.warning("cannot push events to %s: %s", self._url.hostname, problem)
-                time.sleep(delay * random.uniform(0.5, 1))
-                delay = min(delay * 2, _LAST_RETRY_SECONDS)
-
-    def _push_a_batch(self) -> bool:
-        batch = self._history.ask(
-            lambda store: store.documents("events", store.fact("pushed") or 0, BATCH_SIZE)
-        ).result()
-        if batch:
-            self._post(b'{"events":[%s]}' % b",".join(document for _, document in batch))
-            self._history.ask(lambda store: _acknowledge(store, batch[-1][0])).result()
-        return bool(batch)
-
-    def _post(self, body: bytes) -> None:
-        # Not urllib, which follows a redirect with a GET and would report the batch delivered.
-        url, headers = self._url, {"Content-Type": "application/json"}
-        if token := self._token():
-            headers["Authorization"] = f"Bearer {token}"
-        connect = (
-            http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    async def run(self) -> None:
+        loop, has_news = asyncio.get_running_loop(), asyncio.Event()
+        self._history.listeners.append(
+            lambda _: loop.is_closed() or loop.call_soon_threadsafe(has_news.set)
         )
-        with closing(connect(url.netloc, timeout=self._timeout)) as connection:
-            target = (url.path or "/") + (f"?{url.query}" if url.query else "")
-            connection.request("POST", target, body, headers)
-            status = connection.getresponse().status
-        if not 200 <= status < 300:
-            raise http.client.HTTPException(f"it answered {status}")
+        async with Http() as http:
+            while True:
+                has_news.clear()
+                try:
+                    with self.worker.working():
+                        has_pushed = await self._push_a_batch(http)
+                except NumafitError as error:
+                    self.failures += 1
+                    await self._retry.failed(str(error))
+                    continue
+                self._retry.succeeded()
+                if not has_pushed:
+                    await has_news.wait()
+
+    async def _push_a_batch(self, http: Http) -> bool:
+        batch = await asyncio.wrap_future(self._history.submit(_unsent))
+        if not batch:
+            return False
+        headers = [("Content-Type", "application/json")]
+        if token := self._token():
+            headers.append(("Authorization", f"Bearer {token}"))
+        reply = await http.request(
+            "POST",
+            self._url,
+            headers=headers,
+            body=b'{"events":[%s]}' % b",".join(document for _, document in batch),
+            seconds=self._timeout,
+            max_bytes=_MAX_REPLY_BYTES,
+        )
+        if not reply.is_success:
+            raise RemoteError(f"it answered {reply.status}", reply.status)
+        last_id = batch[-1][0]
+        await asyncio.wrap_future(self._history.submit(lambda store: _acknowledge(store, last_id)))
+        return True
+
+
+def _host(url: str) -> str:
+    """The one part that may be logged: a path or a query is often the secret."""
+    try:
+        parts = urlsplit(url)
+        is_usable = parts.scheme in ("http", "https") and parts.port != 0 and not parts.username
+    except ValueError:
+        is_usable = False
+    if not (is_usable and parts.hostname):
+        raise InputError("--push-url must be an http or https URL, without a password in it")
+    return parts.hostname
+
+
+def _unsent(store: Store) -> list[tuple[int, bytes]]:
+    return store.documents("events", store.fact("pushed") or 0, BATCH_SIZE)
 
 
 def _acknowledge(store: Store, event_id: int) -> None:

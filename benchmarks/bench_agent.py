@@ -88,7 +88,7 @@ def recording(report: Report, stores: list[Path]) -> None:
 
     def record(history: History, number: int) -> None:
         history.record(node_with({f"new{number}": "4-7"}, lambda _: "job1", MILAN))
-        history.ask(lambda _: None).result()
+        history.submit(lambda _: None).result()
 
     rounds = [[seconds(lambda h=h, n=n: record(h, n)) for h in histories] for n in range(200)]
     few, many = map(statistics.median, zip(*rounds, strict=True))

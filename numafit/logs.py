@@ -40,13 +40,13 @@ class RepeatLimit(logging.Filter):
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         super().__init__()
         self._clock = clock
-        self._minutes: dict[tuple[str, int], _Minute] = {}
+        self._minutes: dict[tuple[str, str, int], _Minute] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name == DECISIONS:
             return True
         now = self._clock()
-        call = record.pathname, record.lineno
+        call = record.name, record.pathname, record.lineno
         minute = self._minutes.setdefault(call, _Minute(now))
         if now - minute.began >= 60:
             if minute.lines > LINES_PER_MINUTE:

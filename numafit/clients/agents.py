@@ -1,145 +1,106 @@
 """Holding a long poll on each agent, and reading their histories."""
 
 import asyncio
+import logging
 import random
 import time
 from collections.abc import AsyncGenerator, Callable
-from functools import lru_cache
 from typing import Self
+from urllib.parse import quote
 
-import aiohttp
-from msgspec import Raw, Struct
-
+from numafit.clients.agent_replies import StateReader, read_placements
 from numafit.clients.endpoint import Credentials, refusal
-from numafit.errors import InputError
-from numafit.kube.usage import Usage
-from numafit.machine.cpuset import CpuSet
-from numafit.machine.topology import Topology
+from numafit.clients.http import Http
+from numafit.clients.retry import Retry
+from numafit.errors import RemoteError
 from numafit.observe.history import Placement
-from numafit.observe.node import Kubelet
-from numafit.render.history import Placements
-from numafit.render.json import decode
 from numafit.render.state import LONG_POLL_SECONDS, AgentState
+
+log = logging.getLogger(__name__)
 
 _MAX_REPLY_BYTES = 8 << 20
 _REPLY_SECONDS = 5  # beyond any wait that was asked for
-_FIRST_RETRY_SECONDS, _LAST_RETRY_SECONDS = 0.25, 5.0
-_LEAST_PAUSE_SECONDS = 0.01  # so that an agent that never waits cannot have all our time
+_LONGEST_RETRY_SECONDS = 5
+# So that an agent that never waits cannot have all our time.
+_PAUSE_AFTER_CHANGE_SECONDS = 0.01
+_PAUSE_AFTER_NO_CHANGE_SECONDS = 1
 _CONNECTING_AT_ONCE = 64
-
-
-class _State(Struct):
-    """A `AgentState` whose topology, the same on like nodes and on every reply, is read once."""
-
-    version: str
-    topology: Raw
-    reserved_cpus: CpuSet | None
-    kubelet: Kubelet
-    usage: Usage | None = None
-    pod_usage: dict[str, Usage] = {}
+_CONNECTING_SECONDS = 0.05
 
 
 class Agents:
-    """An async context manager. aiohttp, because httpx's pool slows with the square of its size."""
+    """An async context manager."""
 
     def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+        self._http = Http()
+        self._headers, self._tls = tuple(credentials.headers.items()), credentials.tls
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._credentials.tls),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            skip_auto_headers=["Accept-Encoding"],
-        )
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._http.__aexit__()
 
     async def follow(
         self, url: str, on_state: Callable[[AgentState], None], on_failure: Callable[[str], None]
     ) -> None:
-        version, delay = None, _FIRST_RETRY_SECONDS
-        # The first wait is cut short at random, so that the polls do not all return together.
-        wait = random.uniform(1, LONG_POLL_SECONDS)
+        retry = Retry(log, f"the agent at {url}", _LONGEST_RETRY_SECONDS)
         while True:
-            began = time.monotonic()
             try:
-                if version is None:
-                    # The slot is given up after a moment, so dead agents cannot hold up the rest.
-                    await self._connecting.acquire()
-                    asyncio.get_running_loop().call_later(0.05, self._connecting.release)
-                    state = _parse_state(await self._get(f"{url}/v1/state", {}, 0))
-                else:
-                    query = {"after": version, "wait": f"{wait:.1f}"}
-                    state = _parse_state(await self._get(f"{url}/v1/state", query, wait))
-                    wait = LONG_POLL_SECONDS
-                on_state(state)
+                await self._poll(url, on_state, retry)
             except Exception as error:  # whatever an agent says, it costs only its own node
-                on_failure(str(error)[:200] or type(error).__name__)
-                await asyncio.sleep(delay * random.uniform(0.5, 1))
-                version, delay = None, min(delay * 2, _LAST_RETRY_SECONDS)
-                continue
-            least = 1 if state.version == version else _LEAST_PAUSE_SECONDS
-            version, delay = state.version, _FIRST_RETRY_SECONDS
-            del state
-            await asyncio.sleep(max(0, began + least - time.monotonic()))
+                cause = str(error)[:200] or type(error).__name__
+            on_failure(cause)
+            await retry.failed(cause)
+
+    async def _poll(self, url: str, on_state: Callable[[AgentState], None], retry: Retry) -> None:
+        """Until something fails."""
+        await self._take_a_turn_to_connect()
+        reader = StateReader()
+        state = reader.read(await self._get(f"{url}/v1/state"))
+        on_state(state)
+        retry.succeeded()
+        # The first wait is cut short at random, so that the polls do not all return together.
+        wait = round(random.uniform(1, LONG_POLL_SECONDS), 1)
+        while True:
+            began, version = time.monotonic(), state.version
+            route = f"/v1/state?after={quote(version)}&wait={wait}"
+            state = reader.read(await self._get(url + route, wait))
+            on_state(state)
+            wait = LONG_POLL_SECONDS
+            has_changed = state.version != version
+            least = _PAUSE_AFTER_CHANGE_SECONDS if has_changed else _PAUSE_AFTER_NO_CHANGE_SECONDS
+            if (pause := began + least - time.monotonic()) > 0:
+                await asyncio.sleep(pause)
+
+    async def _take_a_turn_to_connect(self) -> None:
+        """A turn ends after a moment whatever happens, so dead agents cannot hold up the rest."""
+        await self._connecting.acquire()
+        asyncio.get_running_loop().call_later(_CONNECTING_SECONDS, self._connecting.release)
 
     async def placements(self, url: str) -> AsyncGenerator[Placement, None]:
         after = 0
         while True:
-            page = decode(
-                await self._get(f"{url}/v1/placements", {"after": str(after)}, 0), Placements
-            )
+            page = read_placements(await self._get(f"{url}/v1/placements?after={after}"))
             for placement in page.placements:
                 yield placement
             if page.next is None or page.next <= after or not page.placements:
                 return
             after = page.next
 
-    async def _get(self, url: str, query: dict[str, str], wait: float) -> bytes:
-        timeout, body = aiohttp.ClientTimeout(total=wait + _REPLY_SECONDS), b""
+    async def _get(self, url: str, wait: float = 0) -> bytes:
         try:
-            async with self._session.get(
+            reply = await self._http.request(
+                "GET",
                 url,
-                params=query,
-                headers=self._credentials.headers,
-                timeout=timeout,
-                allow_redirects=False,
-            ) as reply:
-                async for chunk in reply.content.iter_any():
-                    if len(body := body + chunk) > _MAX_REPLY_BYTES:
-                        raise InputError("its reply is too large")
-        except TimeoutError as error:
-            raise InputError("it did not reply in time") from error
-        except (aiohttp.ClientError, OSError) as error:
-            cause = getattr(getattr(error, "os_error", error), "strerror", None) or error
-            raise InputError(f"cannot reach it: {cause}") from error
+                headers=self._headers,
+                tls=self._tls,
+                seconds=wait + _REPLY_SECONDS,
+                max_bytes=_MAX_REPLY_BYTES,
+            )
+        except RemoteError as error:
+            raise RemoteError(f"cannot reach it: {error}") from error
         if reply.status != 200:
-            raise InputError(refusal(reply.status, body))
-        return body
-
-
-def _parse_state(body: bytes) -> AgentState:
-    try:
-        told = decode(body, _State)
-        topology, record = _topology(bytes(told.topology)), told.kubelet.cpu_record
-    except InputError as error:
-        raise InputError(f"its reply makes no sense: {error}") from error
-    if not topology.cpus or (record and not record.accounted <= topology.cpus):
-        raise InputError("its kubelet's record names CPUs that the machine lacks")
-    return AgentState(
-        version=told.version,
-        topology=topology,
-        reserved_cpus=told.reserved_cpus,
-        kubelet=told.kubelet,
-        usage=told.usage,
-        pod_usage=told.pod_usage,
-    )
-
-
-@lru_cache(maxsize=256)
-def _topology(text: bytes) -> Topology:
-    return decode(text, Topology)
+            raise RemoteError(refusal(reply.status, reply.body), reply.status)
+        return reply.body

@@ -1,24 +1,19 @@
-"""Asking an agent or a status port, from a command."""
+"""Reading from an agent or a status port, by its URL."""
 
-import http.client
+import asyncio
 import re
 import ssl
-import urllib.error
-import urllib.request
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from numafit.errors import InputError
+from numafit.errors import InputError, RemoteError
 from numafit.render.history import Page
 from numafit.render.json import decode
 
 P = TypeVar("P", bound=Page)
-
-TIMEOUT_SECONDS = 30
-MAX_REPLY_BYTES = 256 << 20
 
 
 @dataclass(frozen=True)
@@ -53,19 +48,18 @@ def route_url(url: str, route: str) -> str:
 
 
 def fetch(url: str, credentials: Credentials) -> bytes:
-    handlers = urllib.request.HTTPSHandler(context=credentials.tls), _NoRedirects()
+    return asyncio.run(get(url, credentials))
+
+
+async def get(url: str, credentials: Credentials) -> bytes:
+    from numafit.clients import http  # most commands read only files, and start sooner without it
+
+    headers, proxy = credentials.headers.items(), http.proxy_from_environment(url)
     try:
-        request = urllib.request.Request(url, headers=credentials.headers)
-        with urllib.request.build_opener(*handlers).open(request, timeout=TIMEOUT_SECONDS) as reply:
-            body: bytes = reply.read(MAX_REPLY_BYTES + 1)
-    except urllib.error.HTTPError as error:
-        raise InputError(f"{url}: {refusal(error.code, error.read(1000))}") from error
-    except (OSError, http.client.HTTPException, ValueError) as error:
-        cause = getattr(error, "reason", error)
-        raise InputError(f"{url}: {getattr(cause, 'strerror', None) or cause}") from error
-    if len(body) > MAX_REPLY_BYTES:
-        raise InputError(f"{url}: the reply is larger than the limit of 256MiB")
-    return body
+        return await http.get(url, headers=headers, tls=credentials.tls, proxy=proxy)
+    except RemoteError as error:
+        cause = refusal(error.status, error.body) if error.status else error
+        raise RemoteError(f"{url}: {cause}", error.status, error.body) from error
 
 
 def refusal(status: int, body: bytes) -> str:
@@ -88,10 +82,3 @@ def pages(url: str, kind: type[P], credentials: Credentials) -> Iterator[P]:
         if page.next is None or page.next <= after:
             return
         after = page.next
-
-
-class _NoRedirects(urllib.request.HTTPRedirectHandler):
-    """The token would follow one to wherever it led."""
-
-    def redirect_request(self, *_: object, **__: object) -> None:
-        return None

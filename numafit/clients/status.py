@@ -1,11 +1,10 @@
 """Reaching the extender's status port: by its URL, or through the API server's proxy."""
 
-import asyncio
 from typing import TypeVar
 
 from msgspec import Struct
 
-from numafit.clients.endpoint import Credentials, fetch, refusal, route_url
+from numafit.clients.endpoint import Credentials, get, refusal, route_url
 from numafit.clients.kubernetes import ApiError, Kubernetes
 from numafit.clients.objects import Metadata
 from numafit.errors import InputError
@@ -38,7 +37,7 @@ class StatusPort:
 
     async def get(self, route: str, kind: type[T]) -> T:
         if isinstance(self._where, str):
-            body = await asyncio.to_thread(fetch, route_url(self._where, route), self._credentials)
+            body = await get(route_url(self._where, route), self._credentials)
         else:
             self._proxy = self._proxy or await self._find(self._where)
             try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import random
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import Generic, Protocol, TypeVar
@@ -10,13 +9,16 @@ from typing import Generic, Protocol, TypeVar
 from msgspec import Raw, Struct
 
 from numafit.clients.kubernetes import ApiError, Kubernetes, Status
+from numafit.clients.retry import FIRST_SECONDS, Retry
 from numafit.errors import InputError
+from numafit.liveness import Worker
 from numafit.render.json import decode
 
 log = logging.getLogger(__name__)
 
 WATCH_SECONDS = 120  # the server then closes it, which tells a quiet watch from a dead one
-FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.2, 3.0
+_LONGEST_RETRY_SECONDS = 3
+_STUCK_SECONDS = 900  # for one listing and one watch together
 
 
 class _Versioned(Protocol):
@@ -49,7 +51,7 @@ class Watch(Generic[T]):
     """Calls `on_put` and `on_delete` for each change, and `on_listed` after each full listing.
 
     A listing's items are put as they arrive, after `on_listing`; it is for the receiver to drop
-    what it then was not told of.
+    what the listing left out.
     """
 
     def __init__(
@@ -67,28 +69,22 @@ class Watch(Generic[T]):
         self._on_listing, self._on_listed = on_listing, on_listed
         self._on_put, self._on_delete = on_put, on_delete
         self._version: str | None = None
+        self.worker = Worker(f"watch of {path}", _STUCK_SECONDS)
         self.has_listed = False
         self.problem: str | None = "not connected yet"  # None while changes are arriving
 
     async def run(self) -> None:
-        delay = FIRST_RETRY_SECONDS
+        retry = Retry(log, f"the watch of {self._path}", _LONGEST_RETRY_SECONDS)
         while True:
             try:
-                await self._follow(self._version or await self._list())
-                delay = FIRST_RETRY_SECONDS
+                with self.worker.working():
+                    await self._follow(self._version or await self._list(), retry)
+                await asyncio.sleep(FIRST_SECONDS)  # in case the server closes each one at once
             except InputError as error:
-                self._fail(error)
-                delay = min(delay * 2, LAST_RETRY_SECONDS)
-            await asyncio.sleep(delay * random.uniform(0.5, 1))
-
-    def _fail(self, error: InputError) -> None:
-        status = error.status if isinstance(error, ApiError) else HTTPStatus.GONE
-        # 504 is a version ahead of the server's, as after a restore of etcd.
-        if status in (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT):
-            self._version = None
-        if str(error) != self.problem:
-            log.warning("watching %s: %s", self._path, error)
-        self.problem = str(error)
+                if _needs_a_listing(error):
+                    self._version = None
+                self.problem = str(error)
+                await retry.failed(self.problem)
 
     async def _list(self) -> str:
         self._on_listing()
@@ -100,7 +96,7 @@ class Watch(Generic[T]):
         self._version, self.has_listed = version, True
         return version
 
-    async def _follow(self, version: str) -> None:
+    async def _follow(self, version: str, retry: Retry) -> None:
         query = {
             "watch": "true",
             "resourceVersion": version,
@@ -108,7 +104,9 @@ class Watch(Generic[T]):
             "timeoutSeconds": str(WATCH_SECONDS),
         }
         async with self._api.stream(self._path, query, WATCH_SECONDS + 15) as chunks:
-            self.problem, rest = None, b""
+            retry.succeeded()
+            self.problem = None
+            rest = b""
             async for chunk in chunks:
                 *lines, rest = (rest + chunk).split(b"\n")
                 for line in filter(None, lines):
@@ -133,3 +131,9 @@ class Watch(Generic[T]):
             log.warning("skipping an object of %s: %s", self._path, error)
             return None
         return value.metadata.resource_version
+
+
+def _needs_a_listing(error: InputError) -> bool:
+    """Our version is too old (410) or ahead of a restored etcd (504), or an event was garbled."""
+    lost_place = (HTTPStatus.GONE, HTTPStatus.GATEWAY_TIMEOUT)
+    return not isinstance(error, ApiError) or error.status in lost_place

@@ -1,5 +1,6 @@
 """The history, through real agents."""
 
+import asyncio
 import json
 import random
 import subprocess
@@ -133,11 +134,17 @@ def test_a_receiver_that_fails_and_stalls_gets_every_event_in_order():
     history = History(None, Retention())
     with receiver([500, None, 204, 302, 429]) as (url, received):
         pusher = Pusher(history, url, timeout=0.5)
-        pusher.start()
+        loop = asyncio.new_event_loop()
+        pushing = loop.create_task(pusher.run())
+        thread = threading.Thread(target=loop.run_until_complete, args=[asyncio.wait([pushing])])
+        thread.start()
         for number in range(300):
             history.record(node_with({f"p{number}": "4-7"}))
-            stored = history.ask(lambda store: store.documents("events", 0, 9999)).result()
+            stored = history.submit(lambda store: store.documents("events", 0, 9999)).result()
         wait_for(lambda: len(set(received)) == 599)
+        loop.call_soon_threadsafe(pushing.cancel)
+        thread.join()
+        loop.close()
     assert list(dict.fromkeys(received)) == [id for id, _ in stored]
     assert pusher.failures >= 4
 

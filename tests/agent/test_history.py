@@ -177,7 +177,7 @@ def recorded(folder, *nodes):
     history = History(folder, Retention())
     for node in nodes:
         history.record(node)
-    found = history.ask(placements).result()
+    found = history.submit(placements).result()
     history.close()
     return history.status, [(p.pod_uid, p.ended is None) for p in found]
 
@@ -211,18 +211,18 @@ def test_a_newer_store_is_left_untouched(tmp_path):
 )
 def test_a_full_or_read_only_disk_degrades_and_then_catches_up(tmp_path, fault, repair):
     history, node = History(tmp_path, Retention()), node_with({f"p{n}": str(n) for n in range(16)})
-    history.ask(lambda store: store.db.execute(f"PRAGMA {fault}").fetchall())
+    history.submit(lambda store: store.db.execute(f"PRAGMA {fault}").fetchall())
     history.record(node)
-    assert history.ask(placements).result() == []
+    assert history.submit(placements).result() == []
     assert "degraded" in history.status.degraded
-    history.ask(lambda store: store.db.execute(f"PRAGMA {repair}").fetchall())
+    history.submit(lambda store: store.db.execute(f"PRAGMA {repair}").fetchall())
     history.record(node)
-    assert (len(history.ask(placements).result()), history.status.degraded) == (16, None)
+    assert (len(history.submit(placements).result()), history.status.degraded) == (16, None)
 
 
 def test_two_agents_cannot_share_a_store(tmp_path):
     first = History(tmp_path, Retention())
-    first.ask(placements).result()
+    first.submit(placements).result()
     assert "another agent" in recorded(tmp_path)[0].degraded
 
 

@@ -52,6 +52,7 @@ class ControlPlane:
                 "--endpoint-reconciler-type=none",  # Endpoints reject loopback addresses
                 "--authorization-mode=RBAC",
                 "--token-auth-file=tokens.csv",
+                "--client-ca-file=tls.crt",
                 "--service-account-issuer=https://kubernetes.default.svc",
                 "--service-account-key-file=accounts.key",
                 "--service-account-signing-key-file=accounts.key",

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
@@ -24,6 +24,9 @@ from numafit.inputs.token import read_token
 from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.history import Event
 from numafit.render.json import encode
+
+if TYPE_CHECKING:
+    from numafit.agent.push import Pusher
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -93,7 +96,7 @@ def command(
         history = History(state_dir, retention)
         if print_events:
             history.listeners.append(_print_events)
-        push_failures = _start_pushing(history, push_url, push_token_file)
+        pusher = None if push_url is None else _pusher(history, push_url, push_token_file)
         agent = Agent(Scanner(root, settings), history, UsageWindows(idle_below), scan_seconds)
 
         def announce() -> None:
@@ -103,14 +106,19 @@ def command(
 
         async def run() -> None:
             loop, changes = asyncio.get_running_loop(), Changes()
-            app = agent_app(agent, changes, push_failures)
+            app = agent_app(agent, changes, lambda: pusher.failures if pusher else None)
             agent.on_publish = lambda: (
                 loop.is_closed() or loop.call_soon_threadsafe(changes.announce)
             )
             gc.freeze()  # the libraries' objects need not be walked again after every scan
             agent.start()
             agent.has_scanned.wait(_FIRST_SCAN_SECONDS)
+            if pusher:
+                agent.workers.append(pusher.worker)
+                pushing = loop.create_task(pusher.worker.run(pusher.run()))
             await serve([(app, address)], changes.close, announce)
+            if pusher:
+                pushing.cancel()
 
         try:
             uvloop.run(run())
@@ -131,21 +139,14 @@ def _scan_settings(xml: Path | None, hints: KubeletHints, node_name: str | None)
     return ScanSettings(hints, hwloc.topology, hwloc.warnings, node_name)
 
 
-def _start_pushing(
-    history: History, url: str | None, token_file: Path | None
-) -> Callable[[], int | None]:
-    """Returns a way to count its failures."""
-    if url is None:
-        return lambda: None
-    from numafit.agent.push import Pusher
+def _pusher(history: History, url: str, token_file: Path | None) -> "Pusher":
+    from numafit.agent.push import Pusher  # with the HTTP client, which other agents can do without
 
     def token() -> str | None:
         return read_token(token_file) if token_file else None
 
-    token()
-    pusher = Pusher(history, url, token)
-    pusher.start()
-    return lambda: pusher.failures
+    token()  # to refuse a bad one now
+    return Pusher(history, url, token)
 
 
 def _print_events(events: list[Event]) -> None:

@@ -1,0 +1,176 @@
+"""Reading what agents send. Nothing is believed that no machine or kubelet could be."""
+
+from collections.abc import Collection, Iterable
+from functools import lru_cache
+from typing import Any
+
+from msgspec import Raw, Struct, structs
+
+from numafit.errors import InputError, located
+from numafit.kubelet.records import CpuRecord, MemoryRecord
+from numafit.machine.cpuset import CpuSet
+from numafit.machine.score import Score
+from numafit.machine.topology import Topology
+from numafit.render.history import Placements
+from numafit.render.json import decode
+from numafit.render.state import AgentState
+
+# The most that Linux can be built for.
+MAX_CPUS = 8192
+MAX_NUMA_NODES = 1024
+
+_MAX_NUMBER = 1 << 60  # an exbibyte: sums and products of such numbers stay finite
+_MAX_ITEMS = 20_000
+_MAX_CHARACTERS = 1024
+_NONSENSE = "its reply makes no sense"
+_FIELDS = structs.fields(AgentState)
+
+
+class StateReader:
+    """Reads one agent's `/v1/state`. Most replies differ only in usage, so the rest is reused."""
+
+    def __init__(self) -> None:
+        self._hashes: dict[str, int] = {}
+        self._values: dict[str, Any] = {}
+
+    def read(self, body: bytes) -> AgentState:
+        """After an `InputError` the reader is spent."""
+        with located(_NONSENSE):
+            changed = self._read_changed_fields(decode(body, dict[str, Raw]))
+            state = AgentState(**self._values)
+            if changed - {"usage", "pod_usage"}:
+                _check_consistency(state)
+            usages = (state.usage, *state.pod_usage.values())
+            if any(usage and usage.cpus > MAX_CPUS for usage in usages):
+                raise InputError(f"it reports the use of more than {MAX_CPUS} CPUs")
+        return state
+
+    def _read_changed_fields(self, document: dict[str, Raw]) -> set[str]:
+        changed = set()
+        for field in _FIELDS:
+            name, text = field.name, bytes(document.get(field.name, b""))
+            if self._hashes.get(name) == hash(text):
+                continue
+            changed.add(name)
+            self._hashes[name] = hash(text)
+            with located(name):
+                if text:
+                    is_shared = field.type is Topology
+                    self._values[name] = _topology(text) if is_shared else _read(text, field.type)
+                elif field.required:
+                    raise InputError("it is missing")
+                else:
+                    self._values.pop(name, None)
+        return changed
+
+
+def read_placements(body: bytes) -> Placements:
+    with located(_NONSENSE):
+        page = decode(body, Placements)
+        for placement in page.placements:
+            _check_bounds((placement.started, placement.ended))
+            _check_score(placement.score)
+    return page
+
+
+def _read(text: bytes, kind: Any) -> Any:
+    value = decode(text, kind)
+    _check_bounds((value,))
+    return value
+
+
+def _check_bounds(values: Collection[Any]) -> None:
+    """Of every number, name and list within, so that a field added later is covered too."""
+    if len(values) > _MAX_ITEMS:
+        raise InputError(f"it lists more than {_MAX_ITEMS} items")
+    for value in values:
+        kind = type(value)
+        if kind is float or kind is int:
+            if not 0 <= value <= _MAX_NUMBER:
+                raise InputError(f"{str(value)[:30]} is out of range")
+        elif kind is str:
+            if len(value) > _MAX_CHARACTERS:
+                raise InputError(f"a name is longer than {_MAX_CHARACTERS} characters")
+        elif isinstance(value, Struct):
+            _check_bounds(structs.astuple(value))
+        elif kind is dict:
+            _check_bounds(value.keys())
+            _check_bounds(value.values())
+        elif kind in (tuple, list, frozenset):
+            _check_bounds(value)
+        elif kind is CpuSet and value.mask >> MAX_CPUS:
+            raise InputError(f"it names a CPU beyond the limit of {MAX_CPUS}")
+
+
+@lru_cache(maxsize=256)
+def _topology(text: bytes) -> Topology:
+    """Like nodes share one value."""
+    topology = decode(text, Topology)
+    # The kernel gives -1 for an id that it does not know.
+    ids = [abs(id) for id in (*topology.package_ids, *topology.l3_ids)]
+    _check_bounds((ids, structs.replace(topology, package_ids=(), l3_ids=())))
+    cpus = topology.cpus
+    if not cpus:
+        raise InputError("it has no CPUs")
+    if max(topology.numa_nodes, default=0) >= MAX_NUMA_NODES:
+        raise InputError(f"it names a NUMA node beyond the limit of {MAX_NUMA_NODES}")
+    levels = (topology.packages, topology.l3, topology.cores)
+    if any(len(level) > len(cpus) or not all(level) for level in levels):
+        raise InputError("it has packages, caches or cores without CPUs of their own")
+    if not all(CpuSet.union(level) <= cpus for level in (*levels, topology.numa_nodes.values())):
+        raise InputError("it groups CPUs that the machine lacks")
+    for own_ids, level in (
+        (topology.package_ids, topology.packages),
+        (topology.l3_ids, topology.l3),
+    ):
+        if own_ids and len(own_ids) != len(level):
+            raise InputError("its ids do not match its packages and caches")
+    return topology
+
+
+def _check_consistency(state: AgentState) -> None:
+    topology, kubelet = state.topology, state.kubelet
+    if state.reserved_cpus and not state.reserved_cpus <= topology.cpus:
+        raise InputError("it reserves CPUs that the machine lacks")
+    if kubelet.cpu_record:
+        _check_cpu_record(kubelet.cpu_record, topology)
+    if kubelet.memory_record:
+        _check_memory_record(kubelet.memory_record, topology)
+
+
+def _check_cpu_record(record: CpuRecord, topology: Topology) -> None:
+    if not record.accounted <= topology.cpus:
+        raise InputError("its kubelet's record names CPUs that the machine lacks")
+    # A pod's containers may overlap, since they inherit the CPUs of its init containers.
+    of_pods = [CpuSet.union(containers.values()) for containers in record.entries.values()]
+    if sum(map(len, of_pods)) > len(record.held):
+        raise InputError("its kubelet's record gives a CPU to two pods")
+
+
+def _check_memory_record(record: MemoryRecord, topology: Topology) -> None:
+    _check_numa_nodes(record.allocatable, topology)
+    if record.free.keys() != record.allocatable.keys():
+        raise InputError("its kubelet's memory record lists different NUMA nodes as free")
+    for node, amounts in record.free.items():
+        if any(free > record.allocatable[node].get(name, 0) for name, free in amounts.items()):
+            raise InputError(f"NUMA node {node} has more memory free than it can allocate")
+    groups = [block.numa_nodes for blocks in record.entries.values() for block in blocks]
+    groups += [*record.cells.values(), tuple(record.cells), tuple(record.assignments)]
+    if not all(record.allocatable.keys() >= set(group) for group in groups):
+        raise InputError("memory is assigned on a NUMA node that its kubelet's record lacks")
+
+
+def _check_numa_nodes(nodes: Iterable[int], topology: Topology) -> None:
+    for node in nodes:
+        if node not in (*topology.numa_nodes, *topology.unlisted_numa_nodes):
+            raise InputError(
+                f"its kubelet's record names NUMA node {node}, which the machine lacks"
+            )
+
+
+@lru_cache(maxsize=1024)
+def _check_score(score: Score) -> None:
+    _check_bounds((score,))
+    for level in (score.l3, score.numa):
+        if level and sum(level.counts) != len(score.cpus):
+            raise InputError("a placement's score does not add up to its CPUs")
