@@ -98,7 +98,8 @@ class KubeletModel:
             unknown.append(settings.topology_manager_policy)
         if settings.topology_manager_scope not in options.TOPOLOGY_SCOPES:
             unknown.append(settings.topology_manager_scope)
-        doubts = [f"the kubelet option {name} is unknown" for name in unknown]
+        doubts = [*settings.doubts]
+        doubts += [f"the kubelet option {name} is unknown" for name in unknown]
         if self.version > options.NEWEST_RECORDED:
             changed = [n for n in (options.ACROSS_NUMA, options.ACROSS_CORES) if n in chosen]
             doubts += [f"{name} changed after 1.{options.NEWEST_RECORDED}" for name in changed]
