@@ -60,7 +60,7 @@ def _unit_files(files: KubeletFiles, service: str) -> list[str]:
 
 def _assignments(text: str) -> Iterator[tuple[str, str]]:
     """Each `NAME=value`. A file of bare flags, as MicroK8s keeps, is one value."""
-    text = re.sub(r"\\[ \t]*\n", " ", _COMMENT_OR_SECTION.sub("", text))
+    text = re.sub(r"\\[ \t]*(\n|$)", " ", _COMMENT_OR_SECTION.sub("", text))
     bare_flags, *parts = _ASSIGNMENT.split(text)
     if bare_flags.strip():
         yield "ARGUMENTS", bare_flags

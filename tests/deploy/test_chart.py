@@ -52,28 +52,68 @@ def test_the_agent_has_the_least_privilege():
     assert not [document for document in chart.render() if "Role" in document["kind"]]
 
 
-def test_platforms():
-    on_gke = mounts(agent(version="v1.33.5-gke.100")[1])
-    assert {
-        "/host/home/kubernetes/kubelet-config.yaml",
-        "/host/var/lib/kubelet/kubeconfig",
-    } <= on_gke.keys()
-    assert agent({"platform": "openshift"})[1]["securityContext"]["seLinuxOptions"] == {
-        "type": "spc_t"
-    }
-    assert "/host/data/kubelet/pods" in mounts(agent({"kubelet": {"root": "/data/kubelet/"}})[1])
-    for platform in yaml.safe_load((chart.CHART / "files/platforms.yaml").read_text()):
-        spec, container = agent({"platform": platform})
-        assert {mount["name"] for mount in container["volumeMounts"]} == {
-            v["name"] for v in spec["volumes"]
-        }
+@pytest.mark.parametrize(
+    ("platform", "version", "api"),
+    [
+        ("gke", "v1.33.5-gke.100", None),
+        ("eks", "v1.33.5-eks-113cf36", None),
+        ("rke2", "v1.32.5+rke2r1", "k3s.cattle.io/v1"),
+        ("k3s", "v1.32.5+k3s1", "k3s.cattle.io/v1"),
+        ("kubeadm", "v1.33.5", None),
+        # As Argo CD passes them.
+        ("gke", "1.33", "networking.gke.io/v1"),
+        ("eks", "1.33", "vpcresources.k8s.aws/v1beta1"),
+        ("openshift", "1.33", "security.openshift.io/v1"),
+    ],
+)
+def test_the_platform_is_recognised(platform, version, api):
+    options = {"version": version, "flags": [f"--api-versions={api}"] if api else []}
+    assert agent(**options) == agent({"platform": platform}, **options)
 
 
-def test_the_scheduler_has_the_clusters_version():
-    documents = chart.render(chart.EVERYTHING, version="v1.32.7-eks-123")
-    assert chart.pod_spec(documents, "Deployment", "scheduler")["containers"][1]["image"].endswith(
-        ":v1.32.7"
-    )
+def test_openshift_gets_its_selinux_type():
+    context = agent({"platform": "openshift"})[1]["securityContext"]
+    assert context["seLinuxOptions"] == {"type": "spc_t"}
+
+
+def test_configz_is_the_only_right_that_the_agent_ever_gets():
+    documents = chart.render({"kubelet": {"configz": True}})
+    rules = [rule for document in documents for rule in document.get("rules", ())]
+    assert rules == [{"apiGroups": [""], "resources": ["nodes/configz"], "verbs": ["get"]}]
+    policy = chart.find(documents, "NetworkPolicy", "configz")
+    assert policy["spec"]["egress"] == [{"ports": [{"port": 10250}]}]
+    assert "configz" not in str(chart.render({"platform": "k3s", "kubelet": {"configz": False}}))
+
+
+@pytest.mark.parametrize("root", ["/var/lib/kubelet", "/data/kubelet"])
+def test_device_sources_are_opened_one_by_one(root):
+    def readable(devices):
+        container = agent({"kubelet": {"root": root}, "agent": {"devices": devices}})[1]
+        shown = []
+        for folder in (f"{root}/pod-resources", "/var/lib/kubelet/device-plugins"):
+            above = [path for path in mounts(container) if f"/host{folder}".startswith(path)]
+            shown.append(bool(above) and mounts(container)[max(above, key=len)]["name"] != "empty")
+        return shown
+
+    assert readable({}) == [False, False]
+    assert readable({"podResources": True}) == [True, False]
+    assert readable({"checkpoint": True}) == [False, True]
+
+
+def test_values_that_an_earlier_release_lacks_may_be_absent():
+    absent = {"kubelet": {"configz": None, "certDir": None}, "agent": {"devices": None}}
+    for platform in ({"platform": "auto"}, {"platform": "k3s"}):
+        assert chart.render(platform | absent) == chart.render(platform)
+
+
+@pytest.mark.parametrize(
+    ("version", "tag"),
+    [("v1.32.7-eks-123", "v1.32.7"), ("1.33", "v1.33.0"), ("v1.33", "v1.33.0")],
+)
+def test_the_scheduler_has_the_clusters_version(version, tag):
+    documents = chart.render(chart.EVERYTHING, version=version)
+    scheduler = chart.pod_spec(documents, "Deployment", "scheduler")["containers"][1]
+    assert scheduler["image"].endswith(f":{tag}")
 
 
 @pytest.mark.parametrize(

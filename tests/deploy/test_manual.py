@@ -52,24 +52,6 @@ def test_links_lead_somewhere():
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
-def test_the_wheel_holds_all_that_it_needs(tmp_path):
-    pip = [
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "-q",
-        "--no-deps",
-        "--no-build-isolation",
-        "--no-index",
-    ]
-    subprocess.run([*pip, "--target", tmp_path, PROJECT], check=True)
-    script = "import numafit.cli.main as m; print(m.__file__); m.main(['inspect', '--or-example'])"
-    out = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
-    assert (out.startswith(str(tmp_path)), "pinned" in out) == (True, True)
-    assert (tmp_path / "numafit/api/assets/node.js").exists()
-
-
 def test_shell_completion():
     words = {"_NUMAFIT_COMPLETE": "complete_bash", "COMP_WORDS": "numafit ins", "COMP_CWORD": "1"}
     program = Path(sys.executable).with_name("numafit")

@@ -20,7 +20,7 @@ from tests.support.manual import PAGES, blocks, shell
 from tests.support.programs import NUMAFIT, PROJECT, fetch, running, status_of, wait_for
 
 # These need a registry or a kubelet's port, or are what is running now.
-CANNOT_RUN = re.compile(r"make |pipx |docker |export |.* port-forward |.*/configz")
+CANNOT_RUN = re.compile(r"make |pipx |docker |export |.* port-forward ")
 ORDER = ["README.md", "quick-start.md", "scheduler.md", "upkeep.md", "deploying.md"]
 
 

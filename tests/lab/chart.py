@@ -16,10 +16,10 @@ EVERYTHING = {
 }
 
 
-def render(values=None, version="v1.34.3"):
+def render(values=None, version="v1.34.3", flags=()):
     command = [tool("helm"), "template", "numafit", CHART, "--namespace=numafit", "--values=-"]
     done = subprocess.run(
-        [*command, f"--kube-version={version}"],
+        [*command, f"--kube-version={version}", *flags],
         input=json.dumps(values or {}),
         capture_output=True,
         text=True,

@@ -1,0 +1,85 @@
+"""The chart's agent beside a real kubelet and API server."""
+
+import json
+import subprocess
+
+import pytest
+import yaml
+
+from tests.lab import chart, objects
+from tests.lab.control_plane import ControlPlane
+from tests.lab.kubelet_inside import OWN_ADDRESS
+from tests.lab.machine import STUDY, Machine
+from tests.support.platforms import IN_FORCE, KUBELET_FOLDERS
+from tests.support.programs import NUMAFIT, tool, wait_for
+
+SERVING = {
+    "enableServer": True,
+    "authentication": {"webhook": {"enabled": True}, "anonymous": {"enabled": False}},
+    "authorization": {"mode": "Webhook"},
+}
+
+
+@pytest.fixture(scope="module")
+def plane(tmp_path_factory):
+    with ControlPlane(tmp_path_factory.mktemp("lab")) as plane:
+        for document in chart.render({"createNamespace": True, "kubelet": {"configz": True}}):
+            plane.api.create(document)
+        yield plane
+
+
+@pytest.fixture(scope="module")
+def machine(plane):
+    return Machine(plane, "node", STUDY, IN_FORCE | SERVING).start_kubelet().wait_until_ready()
+
+
+def inspect_as(account, machine):
+    """From inside the kubelet's own network namespace, with its records but none of its files."""
+    kubeconfig = machine.plane.account_kubeconfig("numafit", account)
+    token = machine.work / "token"
+    token.write_text(yaml.safe_load(kubeconfig.read_text())["users"][0]["user"]["token"])
+    command = [
+        *(tool("nsenter"), f"--target={machine.kubelet.pid}", "--user", "--net"),
+        *("--preserve-credentials", *NUMAFIT, "inspect", machine.work / "host", "--json"),
+        *("--kubelet-root", machine.work / "kubelet"),
+        *("--kubelet-configz", OWN_ADDRESS, "--kubelet-token-file", token),
+    ]
+    return json.loads(subprocess.check_output(command))
+
+
+def test_the_charts_one_right_is_enough(machine):
+    def answered():
+        node = inspect_as("numafit-agent", machine)
+        return node["kubelet"]["settings"] and node
+
+    node = wait_for(answered, every=0.5)
+    settings = node["kubelet"]["settings"]
+    assert (node["reserved_cpus"], settings["doubts"]) == ("0-1", [])
+    assert settings["cpu_manager_options"] == ["prefer-align-cpus-by-uncorecache"]
+    assert settings["topology_manager_policy"] == "single-numa-node"
+    assert node["kubelet"]["sources"]["kubeReserved"] == ["/configz"]
+
+
+def test_without_that_right_the_warning_names_it(machine):
+    metadata = {"name": "other", "namespace": "numafit"}
+    machine.plane.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
+    node = inspect_as("other", machine)
+    assert node["kubelet"]["settings"] is None
+    assert any("grant `get` on nodes/configz" in warning for warning in node["warnings"])
+
+
+def test_kubelet_makes_every_folder_that_is_covered_in_another_root(machine):
+    root = machine.work / "kubelet"
+    documents = chart.render({"kubelet": {"root": "/data"}})
+    (container,) = chart.pod_spec(documents, "DaemonSet", "agent")["containers"]
+    covers = [mount for mount in container["volumeMounts"] if mount["name"] == "empty"]
+    covered = {mount["mountPath"].removeprefix("/host/data/") for mount in covers}
+    assert covered == set(KUBELET_FOLDERS)
+    assert covered <= {path.name for path in root.iterdir() if path.is_dir()}
+
+
+def test_helm_recognises_aks_by_its_nodes(plane):
+    flags = ["--dry-run=server", "--take-ownership", f"--kubeconfig={plane.kubeconfig}"]
+    assert "bootstrap-kubeconfig" not in str(chart.render(flags=flags))
+    plane.api.create(objects.node("aks", 4, labels={"kubernetes.azure.com/cluster": "group"}))
+    assert "/host/var/lib/kubelet/bootstrap-kubeconfig" in str(chart.render(flags=flags))
