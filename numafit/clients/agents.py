@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncGenerator, Callable
+from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Self
 from urllib.parse import quote
 
@@ -13,7 +13,8 @@ from numafit.clients.endpoint import Credentials, refusal
 from numafit.clients.http import Http
 from numafit.clients.retry import Retry
 from numafit.errors import RemoteError
-from numafit.observe.history import Placement
+from numafit.observe.history import Owner, Placement
+from numafit.render.json import decode, encode
 from numafit.render.state import LONG_POLL_SECONDS, AgentState
 
 log = logging.getLogger(__name__)
@@ -89,12 +90,26 @@ class Agents:
                 return
             after = page.next
 
+    async def state(self, url: str) -> AgentState:
+        return StateReader().read(await self._get(f"{url}/v1/state"))
+
+    async def send_owners(self, url: str, owners: Mapping[str, Owner]) -> list[str]:
+        """Returns the UIDs of the pods that the agent has a placement of."""
+        reply = await self._request("PUT", f"{url}/v1/owners", encode(owners))
+        return decode(reply, dict[str, list[str]]).get("stored", [])
+
     async def _get(self, url: str, wait: float = 0) -> bytes:
+        return await self._request("GET", url, wait=wait)
+
+    async def _request(
+        self, method: str, url: str, body: bytes | None = None, wait: float = 0
+    ) -> bytes:
         try:
             reply = await self._http.request(
-                "GET",
+                method,
                 url,
                 headers=self._headers,
+                body=body,
                 tls=self._tls,
                 seconds=wait + _REPLY_SECONDS,
                 max_bytes=_MAX_REPLY_BYTES,

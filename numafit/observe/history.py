@@ -1,11 +1,22 @@
 """Recorded placements, and the events that tell of them. Field names are the public JSON keys."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import Score
 from numafit.observe.node import BlockIo, Finding, ProcessIo
 from numafit.observe.variability import Sample
+
+LabelText = Annotated[str, Meta(max_length=253)]
+
+
+class Owner(Struct, frozen=True):
+    """Whose a pod is. Only the Kubernetes API knows, and it forgets when the pod is deleted."""
+
+    workload: LabelText
+    run: LabelText | None = None
 
 
 class Placement(Struct, frozen=True, kw_only=True):
@@ -19,6 +30,7 @@ class Placement(Struct, frozen=True, kw_only=True):
     container: str | None = None
     container_id: str | None = None  # the latest
     workload: str | None = None  # guessed from the pod's name
+    owner: Owner | None = None  # from the extender or the observer, where that guess is wrong
     cpus: CpuSet
     score: Score
     started: float  # Unix time

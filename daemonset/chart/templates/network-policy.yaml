@@ -1,4 +1,5 @@
-{{- if .Values.networkPolicy.enabled -}}
+{{- if .Values.networkPolicy.enabled }}
+{{- $status := include "numafit.statusComponent" . -}}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -14,20 +15,20 @@ spec:
       from:
         - podSelector:
             matchLabels:
-              {{- include "numafit.selector" (list . "scheduler") | nindent 14 }}
+              {{- include "numafit.selector" (list . ($status | default "scheduler")) | nindent 14 }}
         {{- range .Values.networkPolicy.agentFrom }}
         - {{ toJson . }}
         {{- end }}
-{{- if .Values.scheduler.enabled }}
+{{- if $status }}
 ---
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
-  {{- include "numafit.metadata" (list . "scheduler") | nindent 2 }}
+  {{- include "numafit.metadata" (list . $status) | nindent 2 }}
 spec:
   podSelector:
     matchLabels:
-      {{- include "numafit.selector" (list . "scheduler") | nindent 6 }}
+      {{- include "numafit.selector" (list . $status) | nindent 6 }}
   policyTypes: [Ingress]
   ingress:
     - ports: [{port: 9822}]

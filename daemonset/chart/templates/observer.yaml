@@ -1,0 +1,70 @@
+{{/* The component that serves the status port, if any does. */}}
+{{- define "numafit.statusComponent" -}}
+{{- if .Values.scheduler.enabled }}scheduler{{ else if (.Values.observer).enabled }}observer{{ end }}
+{{- end }}
+{{- if eq (include "numafit.statusComponent" .) "observer" }}
+{{- $scheme := include "numafit.scheme" . }}
+{{- $role := printf "%s:%s:observe" .Release.Namespace .Release.Name -}}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "numafit.metadata" (list . "observer") | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+rules:
+  - {apiGroups: [""], resources: [nodes, pods], verbs: [list, watch]}
+---
+{{ include "numafit.binding" (list . "observer" "ClusterRoleBinding" "ClusterRole" $role) }}
+---
+# The scheduler's Service has the same name, so links and scrapes outlast the step up to it.
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "numafit.metadata" (list . "observer" "status") | nindent 2 }}
+spec:
+  selector:
+    {{- include "numafit.selector" (list . "observer") | nindent 4 }}
+  ports:
+    - {name: {{ $scheme }}, port: 9822}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "numafit.metadata" (list . "observer") | nindent 2 }}
+spec:
+  replicas: 1
+  selector:
+    matchLabels:
+      {{- include "numafit.selector" (list . "observer") | nindent 6 }}
+  template:
+    metadata:
+      labels:
+        {{- include "numafit.selector" (list . "observer") | nindent 8 }}
+    spec:
+      {{- include "numafit.pod" (list . .Values.scheduler) | nindent 6 }}
+      serviceAccountName: {{ .Release.Name }}-observer
+      containers:
+        - name: observer
+          {{- include "numafit.image" . | nindent 10 }}
+          args:
+            - observer
+            - "--host=::"
+            - --agent-namespace={{ .Release.Namespace }}
+            {{- with include "numafit.securityArgs" (list . "serves" "calls") }}{{ trim . | nindent 12 }}{{ end }}
+            {{- with .Values.observer.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
+          ports:
+            - {name: {{ $scheme }}, containerPort: 9822}
+          {{- include "numafit.probes" . | nindent 10 }}
+          resources: {{ toJson .Values.scheduler.extenderResources }}
+          securityContext:
+            {{- include "numafit.unprivileged" . | nindent 12 }}
+          {{- with include "numafit.securityMounts" . }}
+          volumeMounts:{{ trim . | nindent 12 }}
+          {{- end }}
+      {{- with include "numafit.securityVolumes" . }}
+      volumes:{{ trim . | nindent 8 }}
+      {{- end }}
+{{- end }}
