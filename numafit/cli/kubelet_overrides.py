@@ -80,7 +80,7 @@ def _changes(
         millicpus = parsed("--kube-reserved-cpu", parse_millis, amount)
         changes |= {"reserved_millicpus": millicpus, "reserved_system_cpus": None}
     if reserved is not None:
-        changes["reserved_system_cpus"] = parsed("--reserved-cpus", CpuSet.parse, reserved)
+        changes["reserved_system_cpus"] = parsed("--reserved-cpus", CpuSet.parse_typed, reserved)
     for field, value, known in (
         ("topology_manager_policy", policy, options.TOPOLOGY_POLICIES),
         ("topology_manager_scope", scope, options.TOPOLOGY_SCOPES),

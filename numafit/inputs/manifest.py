@@ -1,41 +1,65 @@
-"""The pod that a manifest describes."""
+"""The pod that a manifest describes, out of all that a chart or an operator's object may hold."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numafit.collectors.documents import parse_documents
 from numafit.collectors.text import read_stdin, read_text
-from numafit.errors import InputError, located
-from numafit.kube.podspec import parse_pod_spec
+from numafit.errors import InputError, Notice, located
+from numafit.inputs.pod_templates import PodTemplate, is_custom, object_name, pod_templates
 from numafit.kube.request import PodRequest
 
-_TEMPLATED = ("Deployment", "StatefulSet", "Job", "DaemonSet", "ReplicaSet")
-_SPEC_PATHS = {
-    "Pod": "spec",
-    "CronJob": "spec.jobTemplate.spec.template.spec",
-    **dict.fromkeys(_TEMPLATED, "spec.template.spec"),
-}
+
+@dataclass(frozen=True)
+class ManifestPod:
+    request: PodRequest
+    template: str | None = None  # its name, such as MPIJob/solver/Worker
+    approximate: tuple[str, ...] = ()
+    warnings: tuple[Notice, ...] = ()
 
 
-def load_pod(path: Path) -> PodRequest:
-    """Other objects in the file, such as a Service, are passed over. `-` is standard input."""
+def load_pod(path: Path, wanted: str | None = None) -> ManifestPod:
+    """`wanted` is a template's name, or some parts of it. `-` is standard input."""
     text = read_stdin() if str(path) == "-" else read_text(path)
-    workloads = list(_workloads(parse_documents(text, str(path))))
-    if len(workloads) != 1:
-        found = f"{len(workloads)} workloads" if workloads else "no workload"
-        raise InputError(f"{path}: holds {found}; give one of kind {', '.join(_SPEC_PATHS)}")
-    spec: Any = workloads[0]
-    place = _SPEC_PATHS[spec["kind"]]
-    for key in place.split("."):
-        spec = spec.get(key) if isinstance(spec, dict) else None
+    objects = list(_objects(parse_documents(text, str(path))))
     with located(path):
-        return parse_pod_spec(spec, place)
+        templates = [template for item in objects for template in pod_templates(item)]
+        if not templates:
+            kinds = ", ".join(dict.fromkeys(str(item["kind"]) for item in objects))
+            only = f" that numafit can read, only {kinds}" if kinds else ""
+            raise InputError(f"holds no workload{only}; give a Pod, or an object with a template")
+        chosen = _choose(templates, wanted)
+    owners = {template.owner for template in templates}
+    others = [template.name for template in templates if template is not chosen]
+    others += [name for name in map(object_name, filter(is_custom, objects)) if name not in owners]
+    text = f"this is for {chosen.name}; {path} also holds {', '.join(others)}"
+    warnings = (Notice("other_workloads", text),) if others and not wanted else ()
+    return ManifestPod(chosen.request, chosen.name, chosen.approximate, warnings)
 
 
-def _workloads(documents: list[Any]) -> Iterator[dict[str, Any]]:
+def _objects(documents: list[Any]) -> Iterator[dict[str, Any]]:
     for document in documents:
-        if isinstance(document, dict) and isinstance(document.get("items"), list):
-            yield from _workloads(document["items"])
-        elif isinstance(document, dict) and str(document.get("kind")) in _SPEC_PATHS:
+        if isinstance(document, list):
+            yield from _objects(document)
+        elif isinstance(document, dict) and isinstance(document.get("items"), list):
+            yield from _objects(document["items"])
+        elif isinstance(document, dict) and "kind" in document:
             yield document
+
+
+def _choose(templates: list[PodTemplate], wanted: str | None) -> PodTemplate:
+    """The one that would be pinned. A Helm hook counts only where nothing else does."""
+    left = templates
+    if wanted:
+        parts = set(wanted.lower().split("/"))
+        left = [t for t in templates if parts <= set(t.name.lower().split("/"))]
+    left = [t for t in left if t.request.exclusive_cpus] or left
+    left = [t for t in left if not t.is_hook] or left
+    # The roles of one object often ask for the same.
+    if len({(t.owner, t.request) for t in left}) == 1:
+        return left[0]
+    names = ", ".join(template.name for template in left or templates)
+    found = f"{len(left)} workloads" if left else f"no workload {wanted}, only"
+    raise InputError(f"holds {found} ({names}); choose one with --template")

@@ -9,7 +9,7 @@ from numafit.cli import kubelet_overrides as overrides
 from numafit.cli import options
 from numafit.cli.output import Output
 from numafit.errors import InputError
-from numafit.inputs.manifest import load_pod
+from numafit.inputs.manifest import ManifestPod, load_pod
 from numafit.inputs.sources import load_credentials, load_node
 from numafit.kube.quantity import parse_millis
 from numafit.kube.request import PodRequest, simple_pod
@@ -24,6 +24,7 @@ from numafit.machine.score import score
 from numafit.observe.assigned import departed_pods
 from numafit.observe.node import Node
 from numafit.phrases import printable
+from numafit.render.json import warning_keys
 from numafit.render.machine_svg import machine_svg
 from numafit.render.owners import Map, map_of
 from numafit.render.terminal.machine_map import machine_map, mark
@@ -47,6 +48,10 @@ def command(
     pod: Annotated[
         Path | None, typer.Option(metavar="FILE", help="A Pod, or a workload that makes them.")
     ] = None,
+    template: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="Which workload or role in FILE, if several are pinned."),
+    ] = None,
     taken: Annotated[str, typer.Option(metavar="LIST", help="CPUs to count as in use too.")] = "",
     empty: Annotated[
         bool, typer.Option("--empty", help="Leave out the pods that are there.")
@@ -63,7 +68,8 @@ def command(
     ca_file: options.CaFile = None,
 ) -> None:
     """Say which CPUs, memory nodes and devices a pod would get, or why kubelet would reject it."""
-    request = _request(cpus, pod)
+    wanted = _pod(cpus, pod, template)
+    request = wanted.request
     node = load_node(source, load_credentials(token_file, ca_file))
     node = replace(node, pods=()) if empty else node
     model, assumed = overrides.overridden_kubelet(
@@ -76,8 +82,8 @@ def command(
         topology_manager_scope,
         topology_manager_policy_options,
     )
-    doubts = [*assumed, *_unseen(node, request)]
-    in_use = score(node.topology, options.parsed("--taken", CpuSet.parse, taken)).cpus
+    doubts = [*wanted.approximate, *assumed, *_unseen(node, request)]
+    in_use = score(node.topology, options.parsed("--taken", CpuSet.parse_typed, taken)).cpus
     free = _free(node, model, in_use, empty)
     # What shared pods request is not visible on a node, so this is an upper bound.
     pinned = len(in_use) + sum(len(pod.placement.cpus) for pod in node.pods if pod.placement)
@@ -104,21 +110,24 @@ def command(
                 "devices": prediction.devices,
                 "not_pinned": why_shared,
                 "approximate": doubts,
+                "template": wanted.template,
+                **warning_keys(wanted.warnings),
             }
         )
         return
     _say_prediction(machine, prediction, why_shared)
+    warn(wanted.warnings)
     warn(f"approximate: {doubt}" for doubt in doubts)
 
 
-def _request(cpus: str | None, pod: Path | None) -> PodRequest:
+def _pod(cpus: str | None, pod: Path | None, template: str | None) -> ManifestPod:
     if pod is not None and cpus is None:
-        return load_pod(pod)
+        return load_pod(pod, template)
     if cpus is None or pod is not None:
         raise InputError("give one of --cpus and --pod")
     if not (millicpus := options.parsed("--cpus", parse_millis, cpus)):
         raise InputError("--cpus must be more than 0")
-    return simple_pod(millicpus)
+    return ManifestPod(simple_pod(millicpus))
 
 
 def _free(node: Node, model: KubeletModel, in_use: CpuSet, empty: bool) -> FreeResources:
