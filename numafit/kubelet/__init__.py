@@ -1,1 +1,1 @@
-"""What kubelet is told, what it records, and which CPUs it gives a pod."""
+"""Kubelet: its settings, its records, and the CPUs, memory and devices that it gives a pod."""
