@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
+from numafit.kubelet.machine import machine_of
 from numafit.kubelet.options import FULL_CORES, STRICT_RESERVATION
 from numafit.kubelet.records import CpuRecord
 from numafit.kubelet.reserved import reserved_cpus
 from numafit.kubelet.settings import KubeletSettings
+from numafit.machine.cpuset import NO_CPUS
 from numafit.machine.topology import Topology
 from numafit.observe.node import Kubelet
 
@@ -40,18 +42,21 @@ def crosschecked(topology: Topology, kubelet: Kubelet) -> Kubelet:
 
 def _conflicts(topology: Topology, settings: KubeletSettings, record: CpuRecord) -> Iterator[str]:
     """No pod is named, so that like nodes keep sharing one model."""
-    reserved = reserved_cpus(topology, settings)
+    reserved = reserved_cpus(topology, settings) or NO_CPUS
+    # Kubelet saves the pool and a container's CPUs in two steps, so for a moment some CPUs are in
+    # neither. That never happens to reserved ones, and only those prove anything here.
     left_out = topology.cpus - record.accounted
-    if reserved and reserved & record.held:
+    is_strict = STRICT_RESERVATION in settings.cpu_manager_options
+    if reserved & record.held:
         yield f"gives pods some of CPUs {reserved}, which the settings found reserve"
-    elif left_out and left_out != reserved:
-        yield f"sets aside CPUs {left_out}, which is not what the settings found reserve"
-    elif not left_out and STRICT_RESERVATION in settings.cpu_manager_options:
+    elif is_strict and reserved - left_out:
         yield f"shares the reserved CPUs, which {STRICT_RESERVATION} would not"
+    elif not is_strict and reserved & left_out and left_out != reserved:
+        yield f"sets aside CPUs {left_out}, but the settings found reserve {reserved}"
 
     cpusets = [cpus for pod in record.entries.values() for cpus in pod.values()]
     if FULL_CORES in settings.cpu_manager_options:
-        threads = len(topology.cpus) // max(len(topology.cores), 1) if topology.cores else 1
+        threads = machine_of(topology).threads
         if any(len(cpus) % threads for cpus in cpusets):
             yield f"gives a container part of a core, which {FULL_CORES} would not"
     if settings.topology_manager_policy == "single-numa-node":

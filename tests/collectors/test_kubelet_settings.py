@@ -21,6 +21,7 @@ from tests.support.platforms import IN_FORCE, NODES, build_node, pretend_configz
 
 CONFIG = "var/lib/kubelet/config.yaml"
 STATIC = {"cpuManagerPolicy": "static", "reservedSystemCPUs": "0"}
+STRICT = {"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}}
 
 
 def config_of(tree, **hints):
@@ -49,7 +50,7 @@ def test_each_setting_names_its_source(numafit, tmp_path):
         ({"reservedSystemCPUs": "0"}, {}, "shows the policy static"),
         (STATIC, {"entries": {"u": {"app": "0-3"}}}, "some of CPUs 0,"),
         (STATIC, {"defaultCpuSet": "2-31"}, "sets aside CPUs 0-1"),
-        (STATIC | {"cpuManagerPolicyOptions": {"strict-cpu-reservation": "true"}}, {}, "shares"),
+        (STATIC | STRICT, {}, "shares"),
         (
             STATIC | {"cpuManagerPolicyOptions": {"full-pcpus-only": "true"}},
             {"entries": {"u": {"app": "1"}}},
@@ -68,6 +69,12 @@ def test_settings_that_the_record_contradicts_are_doubted(tmp_path, config, reco
     (found,) = node.kubelet.settings.doubts
     assert doubt in found
     assert "kubelet_settings_doubtful" in [warning.code for warning in node.warnings]
+
+
+@pytest.mark.parametrize(("options", "pool"), [({}, "0,5-15"), (STRICT, "5-15")])
+def test_a_record_that_kubelet_has_half_updated_raises_no_doubt(tree, options, pool):
+    tree.kubelet(defaultCpuSet=pool).write({CONFIG: json.dumps(STATIC | options)})
+    assert tree.scan().kubelet.settings.doubts == ()
 
 
 def test_a_doubt_makes_predictions_approximate_here_and_in_the_extender(numafit, tree):
