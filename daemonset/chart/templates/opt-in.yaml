@@ -1,9 +1,14 @@
+{{/* The newest version of MutatingAdmissionPolicy that the cluster serves, if any. */}}
+{{- define "numafit.admissionPolicyApi" -}}
 {{- $api := "" }}
 {{- range list "v1alpha1" "v1beta1" "v1" }}
   {{- if $.Capabilities.APIVersions.Has (printf "admissionregistration.k8s.io/%s/MutatingAdmissionPolicy" .) }}
     {{- $api = printf "admissionregistration.k8s.io/%s" . }}
   {{- end }}
 {{- end }}
+{{- $api }}
+{{- end }}
+{{- $api := include "numafit.admissionPolicyApi" . }}
 {{- if and .Values.scheduler.enabled .Values.scheduler.namespaceLabel $api }}
 {{- $name := printf "%s.%s.opt-in" .Release.Namespace .Release.Name -}}
 # It does not look at whether our scheduler is up. That would take a Deployment as a parameter, and
