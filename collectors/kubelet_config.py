@@ -114,6 +114,8 @@ def _from_configz(fetch: Callable[[], bytes], root: str) -> KubeletConfig:
 
 def _with_given_flags(flags: Flags, text: str) -> Flags:
     arguments = split_arguments(text, "--kubelet-flags")
+    if "--" not in text:  # as k3s's `kubelet-arg` has them
+        arguments = [word._replace(text=f"--{word.text}") for word in arguments]
     given = merge(parse_flags([*passed_to_kubelet(arguments), *arguments]))
     return flags._replace(merged=overridden(flags.merged, given))
 

@@ -39,8 +39,9 @@ class Argument(NamedTuple):
 
 def split_arguments(text: str, origin: str) -> list[Argument]:
     """The words of a command line, with quotes read as a shell or systemd reads them."""
+    text = _COMMENT.sub("", text).replace("\N{NO-BREAK SPACE}", " ")
     try:
-        return [Argument(word, origin) for word in shlex.split(_COMMENT.sub("", text))]
+        return [Argument(word, origin) for word in shlex.split(text)]
     except ValueError as error:
         raise InputError(f"{origin}: {str(error).lower()}") from error
 

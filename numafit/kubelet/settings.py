@@ -38,17 +38,25 @@ def parse_settings(config: Mapping[str, Any]) -> KubeletSettings:
     amounts = [_mapping(config, key).get("cpu") for key in ("kubeReserved", "systemReserved")]
     options = _mapping(config, "topologyManagerPolicyOptions")
     return KubeletSettings(
-        cpu_manager_policy=str(config.get("cpuManagerPolicy") or "none"),
+        cpu_manager_policy=_policy(config, "cpuManagerPolicy", "none", "static"),
         cpu_manager_options=_switched_on(config, "cpuManagerPolicyOptions"),
         reserved_system_cpus=None if reserved in (None, "") else CpuSet.parse(str(reserved)),
         reserved_millicpus=sum(parse_millis(amount) for amount in amounts if amount),
         topology_manager_policy=str(config.get("topologyManagerPolicy") or "none"),
         topology_manager_scope=str(config.get("topologyManagerScope") or "container"),
         topology_manager_options=tuple(sorted((str(k), _text(v)) for k, v in options.items())),
-        memory_manager_policy=str(config.get("memoryManagerPolicy") or "None"),
+        memory_manager_policy=_policy(config, "memoryManagerPolicy", "None", "Static"),
         feature_gates=_switched_on(config, "featureGates"),
         reserved_memory=_reserved_memory(config.get("reservedMemory") or []),
     )
+
+
+def _policy(config: Mapping[str, Any], key: str, off: str, on: str) -> str:
+    """Kubelet does not start with another spelling, so it must not pass for `off`."""
+    policy = str(config.get(key) or off)
+    if policy not in (off, on):
+        raise InputError(f"{key} must be {off} or {on}, not {policy[:60]!r}")
+    return policy
 
 
 def _reserved_memory(entries: object) -> tuple[tuple[int, str, int], ...]:

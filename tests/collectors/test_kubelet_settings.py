@@ -140,15 +140,26 @@ def test_a_damaged_file_is_named_but_never_quoted(tree, line):
     assert "SECRET" not in warning
 
 
-def test_a_bad_value_is_reported_with_its_file(tree):
-    (warning,) = config_of(tree.write({"etc/default/kubelet": "A=--reserved-cpus=x"})).warnings
+@pytest.mark.parametrize(
+    "flag", ["--reserved-cpus=x", "--cpu-manager-policy=Static", "--memory-manager-policy=static"]
+)
+def test_a_bad_value_is_reported_with_its_file(tree, flag):
+    (warning,) = config_of(tree.write({"etc/default/kubelet": f"A={flag}"})).warnings
     assert warning.startswith("kubelet's settings are unknown: /etc/default/kubelet: ")
+
+
+@pytest.mark.parametrize(
+    "flags", ["--reserved-cpus 1", "reserved-cpus=1", "--kubelet-arg=reserved-cpus=1"]
+)
+def test_given_flags_in_any_spelling(tree, flags):
+    assert config_of(tree, flags=flags).document == {"reservedSystemCPUs": "1"}
 
 
 @pytest.mark.parametrize(
     "text",
     [
         "A=--reserved-cpus=0,1",
+        "A=--v=2\N{NO-BREAK SPACE}--reserved-cpus=0,1",
         "export A='--reserved_cpus 0,1'  # isn't 2",
         'A = "--node-labels=a=b#c --reserved-cpus=\\"0,1\\""',
         'A="--v=2\n  --reserved-cpus=0,1\n"',
