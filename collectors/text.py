@@ -1,6 +1,7 @@
-"""Files as people save them: any BOM, UTF-16, any line ending."""
+"""Files as people save them: in UTF-8 or UTF-16, with any line ending, perhaps in a code fence."""
 
-import codecs
+import json
+import re
 import sys
 from pathlib import Path
 
@@ -9,14 +10,7 @@ from numafit.kube.quantity import format_bytes
 
 MAX_FILE_BYTES = 64 << 20
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (b"<\0", "utf-16-le"),  # XML may declare UTF-16 and go without a mark
-    (b"\0<", "utf-16-be"),
-)
+_FENCE = re.compile(r"^```\w*[ \t]*$", re.MULTILINE)
 
 
 def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
@@ -58,10 +52,13 @@ def _text(data: bytes, origin: str) -> str:
         raise InputError(f"{origin}: not a text file")
     if not text.strip():
         raise InputError(f"{origin}: the file is empty")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text
 
 
 def _decoded(data: bytes) -> str:
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), "utf-8-sig")
     # A byte in another encoding can only be in a comment or a name: our syntax is all ASCII.
-    return data.decode(encoding, errors="replace")
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    # Web pages leave no-break spaces, and `cat` leaves the marks of later files in the middle.
+    text = text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{BYTE ORDER MARK}", "")
+    return _FENCE.sub("", text) if "```" in text else text

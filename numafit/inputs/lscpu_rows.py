@@ -21,6 +21,7 @@ _COLUMN = re.compile(
 _CACHE = re.compile("l[1-4][di]?")
 _LONGEST_HEADER = 400
 _SEPARATORS = ",;"  # a spreadsheet may save `--parse` with either
+_NO_VALUE = ("", "-", "-1", "none")
 _OFFLINE = ("no", "n", "false")
 # Core ids can start again in each of these, and on Arm in each kind of core, which has its own L2.
 _CORE = ("core", "drawer", "book", "socket", "cluster", "node", "l2")
@@ -65,8 +66,9 @@ def _columns(line: str) -> list[str]:
     """The names in a header, or none if this is any other line."""
     if len(line) > _LONGEST_HEADER or "CPU" not in line.upper():
         return []
-    names = _cells(line.lstrip('#" '), _separator(line))
-    return names if "cpu" in names and all(map(_COLUMN.fullmatch, names)) else []
+    names = _cells(line.replace("#", ""), _separator(line))
+    unknown = [name for name in names if not _COLUMN.fullmatch(name)]  # newer versions add some
+    return names if "cpu" in names and len(unknown) <= len(names) // 4 else []
 
 
 def _text_rows(text: str) -> Iterator[tuple[int, Row]]:
@@ -135,4 +137,8 @@ def _groups(rows: dict[int, Row], column: str, *within: str) -> dict[CpuSet, int
 
 def _number(row: Row, column: str) -> int | None:
     cell = row.get(column, "")
-    return int(cell) if re.fullmatch("[0-9]{1,9}", cell) else None
+    if cell in _NO_VALUE:
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,9})(\.0)?", cell)):
+        raise InputError(f"{cell[:20]!r} in the column {column.upper()} is not a whole number")
+    return int(match[1])

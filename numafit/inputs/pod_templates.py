@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from numafit.errors import located
 from numafit.kube.podspec import parse_pod_spec
@@ -37,6 +37,13 @@ class PodTemplate:
         return f"{self.owner}/{self.role}" if self.role else self.owner
 
 
+class _FoundSpec(NamedTuple):
+    place: str  # for messages
+    role: str
+    spec: object
+    is_whole: bool  # if not, the operator makes the rest
+
+
 def object_name(item: Object) -> str:
     name = _at(item, "metadata.name") or _at(item, "metadata.generateName")
     return f"{item.get('kind')}/{name}" if name else str(item.get("kind"))
@@ -51,9 +58,9 @@ def is_custom(item: Object) -> bool:
 def pod_templates(item: Object) -> Iterator[PodTemplate]:
     kind, owner = str(item.get("kind")), object_name(item)
     if kind in _SPEC_PATHS and not is_custom(item):
-        specs = [(_SPEC_PATHS[kind], "", _at(item, _SPEC_PATHS[kind]), True)]
+        specs = [_FoundSpec(_SPEC_PATHS[kind], "", _at(item, _SPEC_PATHS[kind]), is_whole=True)]
     elif kind != "CustomResourceDefinition":
-        specs = list(_search(item, "", ""))
+        specs = [found for found in _search(item, "", "") if found.is_whole or is_custom(item)]
     else:
         return
     annotations = _at(item, "metadata.annotations")
@@ -75,17 +82,17 @@ def _at(value: Any, path: str) -> Any:
     return value
 
 
-def _search(value: object, place: str, role: str) -> Iterator[tuple[str, str, Any, bool]]:
-    """Pod specs at any depth: the place and role of each, the spec, and whether it is whole."""
+def _search(value: object, place: str, role: str) -> Iterator[_FoundSpec]:
+    """Pod specs at any depth."""
     if isinstance(value, list):
         for index, item in enumerate(value):
             name = _at(item, "name") or _at(item, "groupName") or f"{role}-{index}"
             yield from _search(item, f"{place}[{index}]", str(name))
     elif isinstance(value, dict) and _is_whole_spec(value, place):
-        yield place, role, value, True
+        yield _FoundSpec(place, role, value, is_whole=True)
     elif isinstance(value, dict):
         if spec := _pieced_together(value):
-            yield place, role, spec, False
+            yield _FoundSpec(place, role, spec, is_whole=False)
         for key, child in value.items():
             if key not in _NOT_SEARCHED:
                 child_role = role if key in _NOT_ROLES else str(key)

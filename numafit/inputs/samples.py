@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable
 from pathlib import Path
@@ -126,10 +127,10 @@ class Samples:
             labels = convert(document, _SelfLabels)
             sample = Sample(
                 score=convert(document, Score),
-                workload=labels.workload or "",
+                workload=_tidy(labels.workload),
                 pod=labels.pod,
                 node=labels.node,
-                run=labels.run or run,
+                run=_tidy(labels.run) or run,
                 seconds=None if labels.exit_status else labels.seconds,
             )
             self._add(sample)
@@ -162,6 +163,11 @@ class Samples:
         self._count += 1
         self._found.setdefault(identity or self._count, sample)
         self.simultaneous.append(sample)
+
+
+def _tidy(label: str | None) -> str:
+    """Labels that look the same must group together."""
+    return unicodedata.normalize("NFC", label or "").strip()
 
 
 def _results_in(folder: Path) -> list[Path]:

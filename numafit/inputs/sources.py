@@ -67,7 +67,7 @@ def _described(text: str, origin: str) -> Node:
             return assess(Node(topology=topology))
     if text.lstrip().startswith("{"):
         return _parsed(text, origin)
-    raise InputError(f"{origin}: not hwloc XML, nor the output of `lscpu` or `numactl -H`")
+    raise InputError(f"{origin}: not hwloc XML, a saved node, or `lscpu` or `numactl -H` output")
 
 
 def _parsed(document: bytes | str, origin: str) -> Node:

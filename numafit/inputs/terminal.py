@@ -5,13 +5,13 @@ import re
 _COMMANDS = "cat|kubectl|oc|for|done|grep|taskset|numactl|lscpu|lstopo|sudo|numafit|echo|exit"
 _PROMPT = re.compile(
     r"[$>%❯➜](\s|$)"  # a bare prompt, or a continued line
-    r"|(\([^)]*\)\s*)?(\[[^\]]*\]|[^\s#]+)\s?[$#%](\s|$)"  # user@host:~$, (venv) [root@pod /]#
+    r"|(\([^)]*\)\s*)?(\[[^\]]*\]|[^\s#,\"]+)\s?[$#%](\s|$)"  # user@host:~$, (venv) [root@pod /]#
     r"|\S+@\S+ \S+ ?[$#%](\s|$)|PS [^>]*>|[A-Z]:\\[^>]*>"  # zsh, PowerShell, cmd
     rf"|# ?({_COMMANDS})(\s|$)"  # root's prompt, which is no heading
-    r"|Defaulted container |```"
+    r"|Defaulted container "
 )
 # `5-8 # a comment` has the form of `host # a command`.
-_CPUS_FIRST = re.compile(r"[0-9]+-[0-9]|[0-9a-fx.]+,|(0x[0-9a-f]+|[0-9a-f]{8}|[0-9]+)\s*#")
+_CPUS_FIRST = re.compile(r"[0-9]+-[0-9]|(0x[0-9a-f]+|[0-9a-f]{8}|[0-9]+)\s*#")
 _LONGEST_PROMPT = 1000
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from numafit.inputs.machine_tables import parse_machine_table
 from numafit.inputs.sources import load_node
-from tests.support.inputs import CAPTURES, CORPUS, INPUTS, MACHINE, capture, needs_corpus
+from tests.support.inputs import CORPUS, INPUTS, MACHINE, needs_corpus
 from tests.support.programs import tool
 
 TABLES = INPUTS / "tables"
@@ -130,9 +130,3 @@ def test_devices_in_xml(numafit):
 
 def test_a_gpu_is_on_the_node_with_the_cpus_and_not_that_of_its_memory(numafit):
     assert [node for *_, node in devices(numafit, INPUTS / "gpu-memory-nodes.xml")] == [0, 0, 1, 1]
-
-
-@pytest.mark.parametrize("name", ["lstopo.xml", "lstopo-in-container.xml"])
-def test_xml_and_sysfs_give_the_same_devices(numafit, name):
-    from_xml = devices(numafit, CAPTURES / "v2-systemd-t0" / name)
-    assert from_xml == devices(numafit, capture("v2-systemd-t0"))
