@@ -160,29 +160,29 @@ class CgroupFiles:
         }
 
     def _memory_use(self, path: str) -> Fields:
-        old = "memory" in self._mounts.v1
-        used = self._read(self._memory, path, "memory.usage_in_bytes" if old else "memory.current")
-        events = self._read(self._memory, path, "memory.oom_control" if old else "memory.events")
+        v1 = "memory" in self._mounts.v1
+        used = self._read(self._memory, path, "memory.usage_in_bytes" if v1 else "memory.current")
+        events = self._read(self._memory, path, "memory.oom_control" if v1 else "memory.events")
         return {"memory_bytes": _field(used, ""), "oom_kills": _field(events, "oom_kill ")}
 
     def _memory_accounts(self, path: str) -> Fields:
-        old, mount = "memory" in self._mounts.v1, self._memory
+        v1, mount = "memory" in self._mounts.v1, self._memory
         fields = self._memory_use(path)
         limit = self.memory_limit(path)
-        peak = self._read(mount, path, "memory.max_usage_in_bytes" if old else "memory.peak")
+        peak = self._read(mount, path, "memory.max_usage_in_bytes" if v1 else "memory.peak")
         if limit and (fields["memory_bytes"] or 0) >= limit * _NEAR_LIMIT:
             fields["memory_reclaimable_bytes"] = self.reclaimable_memory(path)
         fields["memory_limit_bytes"], fields["memory_peak_bytes"] = limit, _field(peak, "")
-        fields["memory_by_numa_node"] = self._numa_memory(path, old)
+        fields["memory_by_numa_node"] = self._numa_memory(path, v1)
         return fields
 
-    def _numa_memory(self, path: str, old: bool) -> dict[int, NumaMemory] | None:
+    def _numa_memory(self, path: str, v1: bool) -> dict[int, NumaMemory] | None:
         text = self._read(self._memory, path, "memory.numa_stat")
         # On v1 the hierarchical lines come last, and so win. v2 has some 30 lines after ours.
-        lines = dict(_NUMA_V1.findall(text) if old else _first_lines(text))
+        lines = dict(_NUMA_V1.findall(text) if v1 else _first_lines(text))
         if "anon" not in lines:
             return None
-        unit = self._page_size(path) if old else 1
+        unit = self._page_size(path) if v1 else 1
         file = dict(_PER_NODE.findall(lines.get("file", "")))
         return {
             int(node): NumaMemory(int(anon) * unit, int(file.get(node, 0)) * unit)
@@ -192,23 +192,23 @@ class CgroupFiles:
     def _page_size(self, path: str) -> int:
         """v1's "no limit" is 2^63 less one page, which tells the size in a capture too."""
         for folder in ("", path):
-            page = (1 << 63) - (
-                self._host.number(f"{self._memory}{folder}/memory.limit_in_bytes") or 0
-            )
+            limit = self._host.number(f"{self._memory}{folder}/memory.limit_in_bytes")
+            page = (1 << 63) - (limit or 0)
             if page in (4096, 16_384, 65_536):
                 return page
         return os.sysconf("SC_PAGE_SIZE")
 
     def _hugepages(self, path: str, files: list[str]) -> dict[str, Hugepages] | None:
         mount = self._mounts.of("hugetlb")
-        used, most = ".current", ".max"
+        usage_suffix, limit_suffix = ".current", ".max"
         if mount and "hugetlb" in self._mounts.v1:
-            used, most, files = ".usage_in_bytes", ".limit_in_bytes", self._host.names(mount + path)
-        sizes = [name.split(".")[1] for name in files if name.endswith(f"B{used}")]
+            usage_suffix, limit_suffix = ".usage_in_bytes", ".limit_in_bytes"
+            files = self._host.names(mount + path)
+        sizes = [name.split(".")[1] for name in files if name.endswith(f"B{usage_suffix}")]
         pages = {}
         for size in sorted(sizes):
-            count = _field(self._read(mount, path, f"hugetlb.{size}{used}"), "")
-            limit = _limit(self._read(mount, path, f"hugetlb.{size}{most}"))
+            count = _field(self._read(mount, path, f"hugetlb.{size}{usage_suffix}"), "")
+            limit = _limit(self._read(mount, path, f"hugetlb.{size}{limit_suffix}"))
             if count is not None and (count or limit):
                 pages[size] = Hugepages(count, limit)
         return pages if sizes else None
@@ -225,11 +225,8 @@ class CgroupFiles:
         if mount := self._mounts.v1.get("blkio"):
             # Many kernels count nothing here unless a throttle is set, so nothing is unknown.
             name = "blkio.throttle.io_service_bytes_recursive"
-            rows = [
-                row
-                for row in _IO_V1.findall(self._read(mount, path, name))
-                if any(map(int, row[1:]))
-            ]
+            listed = _IO_V1.findall(self._read(mount, path, name))
+            rows = [(disk, read, wrote) for disk, read, wrote in listed if int(read) or int(wrote)]
             if not rows:
                 return None
         elif (text := self._host.read(f"{self._mounts.unified}{path}/io.stat")) is not None:

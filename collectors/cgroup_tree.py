@@ -87,7 +87,7 @@ def _walk(host: Host, mounts: Mounts, base: str) -> PodTree:
                 continue
             parents.add(parent)
             uid = match["uid"].replace("_", "-")
-            pod = pods.get(uid) or pods.setdefault(uid, PodFolders(uid, _QOS[match["qos"]]))
+            pod = pods.setdefault(uid, PodFolders(uid, _QOS[match["qos"]]))
             if container := match.groupdict().get("container"):
                 pod.strays.setdefault(container, path)
             else:
@@ -109,10 +109,11 @@ def find_containers(host: Host, base: str, pod: PodFolders) -> tuple[dict[str, s
 
 def own_path(host: Host, mounts: Mounts, pid: str = "self") -> str | None:
     """A process's cgroup in the hierarchy that has its cpuset."""
+    wanted = "cpuset" if "cpuset" in mounts.v1 else ""  # v2's line names no controller
     for line in (host.read(f"/proc/{pid}/cgroup") or "").splitlines():
         # The path may hold colons of its own.
         controllers, _, path = line.partition(":")[2].partition(":")
-        if "cpuset" in controllers.split(",") if "cpuset" in mounts.v1 else not controllers:
+        if wanted in controllers.split(","):
             return path.rstrip("/")
     return None
 

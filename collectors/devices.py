@@ -10,19 +10,20 @@ from numafit.observe.node import BlockIo, Device
 
 _PCI = "/sys/bus/pci/devices"
 _KINDS = {"03": "gpu", "12": "gpu", "02": "nic", "0108": "nvme"}  # by PCI class
+_SYSFS_CLASSES = {"nic": "net", "nvme": "block", "gpu": "drm"}
 _ADDRESS = re.compile(r"/([0-9a-f]{4,}:[0-9a-f]{2}:[0-9a-f]{2}\.[0-7])(?=/)")
 _WORKED_BYTES = 1 << 20
 
 
 def read_devices(host: Host) -> tuple[Device, ...]:
-    children = {name: _children(host, name) for name in ("net", "block", "drm")}
+    children = {kind: _children(host, name) for kind, name in _SYSFS_CLASSES.items()}
     devices = []
     for address in _pci_addresses(host):
         folder = host.resolve(f"{_PCI}/{address}")
         kind = device_kind(host.read(f"{folder}/class") or "")
         if kind is None:
             continue
-        own = children[{"nic": "net", "nvme": "block", "gpu": "drm"}[kind]].get(address, {})
+        own = children[kind].get(address, {})
         node, driver = host.number(f"{folder}/numa_node"), host.link(f"{folder}/driver")
         devices.append(
             Device(

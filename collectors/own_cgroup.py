@@ -16,7 +16,9 @@ def read_own_cpuset(host: Host, topology: Topology) -> tuple[CpuSet, CpuSet | No
     base, path = mounts.of("cpuset") or MOUNT, own_path(host, mounts)
     if path is not None and "/.." not in path and host.names(base):
         # Without a cgroup namespace, a container's mount starts at its own cgroup.
-        files, path = CgroupFiles(host, mounts, base), path if host.exists(base + path) else ""
+        if not host.exists(base + path):
+            path = ""
+        files = CgroupFiles(host, mounts, base)
         if cpus := files.cpus(path, topology.cpus):
             return cpus & topology.cpus, files.mems(path, CpuSet.of(topology.numa_nodes))
     status = dict(

@@ -47,14 +47,14 @@ class PodReader:
         """None if it vanished meanwhile. What is exclusive is for the caller to judge."""
         paths, kata = find_containers(self._host, self._tree.base, folders)
         links = {id: link for id in paths if (link := self._link(id, folders.uid))}
-        named = next(iter([*links.values(), *self._by_uid.get(folders.uid, ())]), None)
+        pod_links = [*links.values(), *self._by_uid.get(folders.uid, ())]
         running = {
             id: members
             for id, path in paths.items()
             if (members := self._files.members(path)) and members.pids != []
         }
         unlinked = {id: (paths[id], members) for id, members in running.items() if id not in links}
-        sandboxes = self._sandboxes(unlinked, folders.qos, named is not None)
+        sandboxes = self._sandboxes(unlinked, folders.qos, bool(pod_links))
         read = (
             self._container(id, paths[id], members, links.get(id))
             for id, members in running.items()
@@ -63,22 +63,12 @@ class PodReader:
         containers = _one_for_each_name(filter(None, read))
         gvisor = [paths[id] for id in sandboxes if not containers and self._does_work(running[id])]
         machine = kata or next(iter(gvisor), None)
-        totals = self._files.totals(folders.paths[0]) if folders.paths else {}
+        totals = self._totals(folders, containers)
         if not any(map(self._files.exists, [*folders.paths, *folders.strays.values()])):
             return None
-        if folders.strays or "oom_kills" not in totals:
-            totals = _summed(containers)
-        # v1 counts a kill only where it happened; v2's pod also remembers replaced containers.
-        kills = [totals["oom_kills"], _summed(containers)["oom_kills"]]
-        totals["oom_kills"] = max((count for count in kills if count is not None), default=None)
-        roots = [*folders.paths[:1], *folders.strays.values()]
-        cached = [size for size in map(self._files.reclaimable_memory, roots) if size is not None]
-        totals["memory_reclaimable_bytes"] = sum(cached) if cached else None
-        namespace, name = (
-            (named.namespace, named.pod)
-            if named
-            else self._pod_names.get(folders.uid, (None, None))
-        )
+        namespace, name = self._pod_names.get(folders.uid, (None, None))
+        if pod_links:
+            namespace, name = pod_links[0].namespace, pod_links[0].pod
         return Pod(
             uid=folders.uid,
             namespace=namespace,
@@ -89,6 +79,20 @@ class PodReader:
             containers=() if kata else containers,
             **totals,
         )
+
+    def _totals(self, folders: PodFolders, containers: tuple[Container, ...]) -> dict[str, Any]:
+        """The pod's own counters, unless its containers are kept outside its cgroup."""
+        totals = summed = _summed(containers)
+        if folders.paths and not folders.strays:
+            totals = self._files.totals(folders.paths[0])
+        # v1 counts a kill only where it happened; v2's pod also remembers replaced containers.
+        kills = [count for count in (totals["oom_kills"], summed["oom_kills"]) if count is not None]
+        roots = [*folders.paths[:1], *folders.strays.values()]
+        cached = [size for size in map(self._files.reclaimable_memory, roots) if size is not None]
+        return totals | {
+            "oom_kills": max(kills, default=None),
+            "memory_reclaimable_bytes": sum(cached) if cached else None,
+        }
 
     def _link(self, id: str, uid: str) -> LogLink | None:
         cut = (link for link in self._by_uid.get(uid, ()) if link.id and id.startswith(link.id))
@@ -108,13 +112,15 @@ class PodReader:
             elif pod_has_links and len(unlinked) == 1:
                 sure.add(id)
             else:
-                is_loose = self._cpus([path]) == self._cpus([path.rpartition("/")[0]])
+                inherits_cpus = self._cpus([path]) == self._cpus([path.rpartition("/")[0]])
                 weightless = qos != "BestEffort" and self._files.has_least_weight(path)
-                if weightless or (pod_has_links and is_loose):
+                if weightless or (pod_has_links and inherits_cpus):
                     sure.add(id)
-                elif is_loose and program is None:
+                elif inherits_cpus and program is None:
                     possible.add(id)
-        return sure or (possible if len(possible) == 1 < len(unlinked) else set())
+        if not sure and len(possible) == 1 and len(unlinked) > 1:
+            return possible
+        return sure
 
     def _program(self, members: Members) -> str | None:
         return self._proc.name(members.pids[0]) if members.pids and members.pids[0] else None
@@ -126,7 +132,9 @@ class PodReader:
     def _cpus(self, paths: list[str]) -> CpuSet | None:
         online = self._topology.cpus
         sets = [self._files.cpus(path, online) for path in paths]
-        return None if None in sets else CpuSet.union(filter(None, sets)) & online or None
+        if None in sets:
+            return None
+        return (CpuSet.union(filter(None, sets)) & online) or None
 
     def _container(
         self, id: str, path: str, members: Members, link: LogLink | None
@@ -145,7 +153,7 @@ class PodReader:
             mems=self._files.mems(members.homes[0], self._nodes),
             started=started or (link.created if link else None),
             pids=pids or None,
-            process_count=(members.pids and len(members.pids)) or None,
+            process_count=len(members.pids) if members.pids else None,
             block_io=block_io and tuple(map(self._with_disk_name, block_io)),
             process_io=process_io,
             devices=devices_worked(self._devices, block_io or (), held_open),
@@ -160,7 +168,8 @@ class PodReader:
 def _one_for_each_name(containers: Iterable[Container]) -> tuple[Container, ...]:
     """Across a restart, both the old cgroup and the new one exist for a moment."""
     ordered = sorted(containers, key=lambda c: (bool(c.process_count), c.started or 0, c.id))
-    return tuple(container for _, container in sorted({c.label: c for c in ordered}.items()))
+    newest = {container.label: container for container in ordered}
+    return tuple(newest[label] for label in sorted(newest))
 
 
 def _summed(containers: tuple[Container, ...]) -> dict[str, Any]:

@@ -93,7 +93,7 @@ def _in_state(number: int, text: str) -> Iterator[Pasted]:
 
 
 def _restates(new: Pasted, old: Pasted) -> bool:
-    """Whether the line tells of the same process or cgroup as the line above it."""
+    """Whether the line is about the same process or cgroup as the line above it."""
     if new.line != old.line + 1:
         return False
     if "'s new affinity" in new.label:

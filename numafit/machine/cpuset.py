@@ -57,7 +57,7 @@ class CpuSet:
                 raise InputError(f"the CPU range {first}-{last} runs backwards")
             if last >= MAX_CPUS:
                 raise InputError(f"CPU {last} is beyond the limit of {MAX_CPUS} CPUs")
-            mask |= (1 << last + 1) - (1 << first)
+            mask |= (1 << (last + 1)) - (1 << first)
         return CpuSet(mask)
 
     @staticmethod

@@ -57,29 +57,32 @@ def score(topology: Topology, cpus: CpuSet) -> Score:
 def excess(topology: Topology, cpus: CpuSet) -> tuple[int | None, int | None]:
     """NUMA nodes, then L3 domains, beyond the minimum: all of a score that a choice needs."""
     mask, beyond = cpus.mask, []
-    for domains, known, minimum in _levels(topology, mask.bit_count()):
+    for domains, covered, minimum in _levels(topology, mask.bit_count()):
         spanned = len([domain for domain in domains if domain & mask])
-        beyond.append(spanned - minimum if known and known | mask == known else None)
+        is_known = covered and not mask & ~covered
+        beyond.append(spanned - minimum if is_known else None)
     return beyond[0], beyond[1]
 
 
 @lru_cache(maxsize=1024)
 def _levels(topology: Topology, size: int) -> list[tuple[list[int], int, int]]:
+    """For each level: its domains as masks, their union, and the fewest that hold `size` CPUs."""
     return [
         ([d.mask for d in domains], CpuSet.union(domains).mask, len(best_counts(domains, size)))
         for domains in (topology.numa_domains, topology.l3_domains)
     ]
 
 
-def aligned_set(topology: Topology, room: CpuSet, size: int) -> CpuSet | None:
-    """An aligned set of `size` CPUs within `room`, if filling the emptiest domains finds one."""
+def aligned_set(topology: Topology, free: CpuSet, size: int) -> CpuSet | None:
+    """An aligned set of `size` free CPUs, if filling the emptiest domains finds one."""
 
     def emptiest_first(domains: Sequence[CpuSet], within: CpuSet) -> list[CpuSet]:
         return sorted((domain & within for domain in domains), key=len, reverse=True)
 
-    nodes = emptiest_first(topology.numa_domains, room)
-    width = len(best_counts(topology.numa_domains, size))
-    for pool in nodes if width == 1 else [CpuSet.union(nodes[:width])]:
+    nodes = emptiest_first(topology.numa_domains, free)
+    nodes_needed = len(best_counts(topology.numa_domains, size))
+    pools = nodes if nodes_needed == 1 else [CpuSet.union(nodes[:nodes_needed])]
+    for pool in pools:
         if len(pool) < size:
             break
         chosen: list[int] = []

@@ -119,7 +119,8 @@ def regular_topology(
     all_cores = packages * numa_per_package * l3_per_numa * cores_per_l3
 
     def groups(cores: int) -> tuple[CpuSet, ...]:
-        first = sum((1 << cores) - 1 << thread * all_cores for thread in range(threads))
+        first_threads = (1 << cores) - 1
+        first = sum(first_threads << (thread * all_cores) for thread in range(threads))
         return tuple(CpuSet(first << start) for start in range(0, all_cores, cores))
 
     cpus = groups(all_cores)[0]

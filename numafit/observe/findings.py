@@ -1,5 +1,6 @@
 """What is worth an operator's time on a node, in plain words."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from numafit.kube.quantity import counted, format_bytes
@@ -27,30 +28,32 @@ MOSTLY = 0.5
 LEAST_REMOTE_BYTES = 1 << 20
 
 _Found = tuple[str, str | None, str]  # kind, container, message
+_Pinned = Sequence[tuple[Pod, CpuSet]]
 
 
 def find(node: Node) -> tuple[Finding, ...]:
     pinned = [(pod, pod.placement.cpus) for pod in node.pods if pod.placement]
     taken = CpuSet.union(cpus for _, cpus in pinned) | (node.reserved_cpus or NO_CPUS)
     free = node.free.cpus if node.free else node.topology.cpus - taken
-    shared = {
-        "shared_l3": ("L3", _shared(node.topology.l3_domains, pinned)),
-        "shared_core": ("core", _shared(node.topology.cores, pinned)),
+    sharing = {
+        "shared_l3": _sharing_messages("L3", node.topology.l3_domains, pinned),
+        "shared_core": _sharing_messages("core", node.topology.cores, pinned),
     }
     findings = []
     for pod in node.pods:
-        found = list(_of_pod(node, pod, free))
-        for kind, (unit, sharing) in shared.items():
-            if pod.uid in sharing:
-                found.append((kind, None, _sharing_message(unit, sharing[pod.uid])))
+        found = [*_splits(node, pod, free), *_of_pod(node, pod)]
+        for kind, messages in sharing.items():
+            if pod.uid in messages:
+                found.append((kind, None, messages[pod.uid]))
         for container in pod.containers:
-            found += [(k, container.label, m) for k, m in _of_container(node, pod, container)]
+            for kind, message in _of_container(node, pod, container):
+                found.append((kind, container.label, message))
         findings += [
             Finding(kind=kind, pod_uid=pod.uid, pod=pod.label, container=container, message=message)
             for kind, container, message in found
         ]
-    gravity = list(KINDS)
-    return tuple(sorted(findings, key=lambda finding: gravity.index(finding.kind)))
+    gravest_first = list(KINDS)
+    return tuple(sorted(findings, key=lambda finding: gravest_first.index(finding.kind)))
 
 
 def describe_split(placement: Score) -> str:
@@ -64,27 +67,34 @@ def describe_split(placement: Score) -> str:
     )
 
 
-def _of_pod(node: Node, pod: Pod, free: CpuSet) -> Iterator[_Found]:
-    split = [(None, pod.placement)] if pod.placement and not pod.placement.aligned else []
-    parts = [(c.label, c.placement) for c in pod.containers if c.placement]
-    for container, placement in split or parts:
+def _splits(node: Node, pod: Pod, free: CpuSet) -> Iterator[_Found]:
+    """A pod that is aligned as a whole can still have a container that is split."""
+    placements: list[tuple[str | None, Score]]
+    if pod.placement and not pod.placement.aligned:
+        placements = [(None, pod.placement)]
+    else:
+        placements = [(c.label, c.placement) for c in pod.containers if c.placement]
+    for container, placement in placements:
         if placement.aligned is False:
             better = aligned_set(node.topology, free | placement.cpus, len(placement.cpus))
             hint = f"{better} would have fitted" if better else "no aligned set is free"
             yield "split", container, f"split across {describe_split(placement)}; {hint}"
+
+
+def _of_pod(node: Node, pod: Pod) -> Iterator[_Found]:
     if pod.oom_kills:
         yield "oom_kills", None, f"{counted(pod.oom_kills, 'OOM kill')} since the pod started"
     record = node.kubelet.cpu_record
-    if record and pod.placement and (held := record.entries.get(pod.uid)):
+    if record and pod.placement and (entries := record.entries.get(pod.uid)):
         running = CpuSet.union(entry_of(record, pod, c) or NO_CPUS for c in pod.containers)
-        if stranded := CpuSet.union(held.values()) - running:
-            owners = ", ".join(sorted(name for name, cpus in held.items() if cpus & stranded))
-            yield (
-                "stranded_cpus",
-                None,
-                f"{_cpus(stranded)} stranded: held until the pod ends for {owners},"
-                " an init container or one that is not running",
+        if stranded := CpuSet.union(entries.values()) - running:
+            owners = ", ".join(sorted(name for name, cpus in entries.items() if cpus & stranded))
+            subject = f"CPU {stranded} is" if len(stranded) == 1 else f"CPUs {stranded} are"
+            message = (
+                f"{subject} stranded: held until the pod ends for {owners},"
+                " an init container or one that is not running"
             )
+            yield "stranded_cpus", None, message
 
 
 def _of_container(node: Node, pod: Pod, container: Container) -> Iterator[tuple[str, str]]:
@@ -117,10 +127,8 @@ def _of_container(node: Node, pod: Pod, container: Container) -> Iterator[tuple[
             if device.name in container.devices and device.numa_node not in (None, *local)
         ]
         if far:
-            yield (
-                "remote_device",
-                f"{' and '.join(far)}, but its CPUs are on node {CpuSet.of(local)}",
-            )
+            message = f"{' and '.join(far)}, but its CPUs are on node {CpuSet.of(local)}"
+            yield "remote_device", message
 
 
 def _why_unpinned(node: Node, pod: Pod) -> str:
@@ -134,25 +142,23 @@ def _why_unpinned(node: Node, pod: Pod) -> str:
 
 def _verb(container: Container, device: str) -> str:
     io = next((io for io in container.block_io or () if io.device == device), None)
-    return "uses" if io is None else "writes to" if io.written_bytes else "reads from"
+    if io is None:
+        return "uses"
+    return "writes to" if io.written_bytes else "reads from"
 
 
-def _shared(
-    units: Sequence[CpuSet], pinned: Sequence[tuple[Pod, CpuSet]]
-) -> dict[str, dict[CpuSet, list[str]]]:
-    """For each pod, by UID, the other pods in each of its units."""
-    sharing: dict[str, dict[CpuSet, list[str]]] = {}
+def _sharing_messages(unit_name: str, units: Sequence[CpuSet], pinned: _Pinned) -> dict[str, str]:
+    """By UID, for each pod that has CPUs in the same unit as another."""
+    shared_units: dict[str, list[str]] = defaultdict(list)
+    neighbours: dict[str, set[str]] = defaultdict(set)
     for unit in units:
-        users = [pod for pod, cpus in pinned if cpus.mask & unit.mask]
-        for pod in users if len(users) > 1 else ():
-            sharing.setdefault(pod.uid, {})[unit] = [o.label for o in users if o is not pod]
-    return sharing
-
-
-def _sharing_message(unit: str, others: dict[CpuSet, list[str]]) -> str:
-    names = sorted({name for users in others.values() for name in users})
-    return f"shares {unit} {' and '.join(map(str, others))} with {first_few(names)}"
-
-
-def _cpus(cpus: CpuSet) -> str:
-    return f"CPU {cpus} is" if len(cpus) == 1 else f"CPUs {cpus} are"
+        pods = [pod for pod, cpus in pinned if cpus.mask & unit.mask]
+        if len(pods) < 2:
+            continue
+        for pod in pods:
+            shared_units[pod.uid].append(str(unit))
+            neighbours[pod.uid].update(other.label for other in pods if other is not pod)
+    return {
+        uid: f"shares {unit_name} {' and '.join(shared)} with {first_few(sorted(neighbours[uid]))}"
+        for uid, shared in shared_units.items()
+    }

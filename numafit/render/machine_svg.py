@@ -3,7 +3,18 @@
 from collections.abc import Iterator
 
 from numafit.machine.cpuset import CpuSet
-from numafit.render.owners import FREE, HELD, RESERVED, STATES, UNKNOWN, Map, Owner, layout
+from numafit.render.owners import (
+    FREE,
+    HELD,
+    RESERVED,
+    STATES,
+    UNKNOWN,
+    Map,
+    Owner,
+    layout,
+    node_heading,
+    shortened,
+)
 from numafit.render.svg import box, picture, text
 
 _WIDTH, _MARGIN, _PAD = 860, 16, 8
@@ -39,9 +50,9 @@ def machine_svg(machine: Map) -> str:
     return picture(_WIDTH, top + _PAD, parts)
 
 
-def _size(cores: list[CpuSet], room: float) -> tuple[float, float, int]:
+def _size(cores: list[CpuSet], available: float) -> tuple[float, float, int]:
     """A cache's width, its height, and its cores to a row. A core's threads are one column."""
-    across = min(len(cores), int((room - 4 * _PAD) // _STEP))
+    across = min(len(cores), int((available - 4 * _PAD) // _STEP))
     rows = -(-len(cores) // across) * max(map(len, cores))
     return max(across * _STEP + _PAD + 3, 84), rows * _STEP + _HEADING + 4, across
 
@@ -54,36 +65,23 @@ def _numa_node(
     top: float,
     width: float,
 ) -> tuple[list[str], float]:
-    parts = [
-        text(left + _PAD, top + 18, f"NUMA {'unknown' if number is None else number}", "strong")
-    ]
+    parts = [text(left + _PAD, top + 18, node_heading(number), "strong")]
     if number is not None:
-        parts.append(
-            text(
-                left + width - _PAD,
-                top + 18,
-                _shortened(machine.devices_on(number), width / 7 - 10),
-                "faint end",
-            )
-        )
+        devices = shortened(machine.devices_on(number), width / 7 - 10)
+        parts.append(text(left + width - _PAD, top + 18, devices, "faint end"))
     x, y, tallest = left + _PAD, top + _HEADING + _PAD, 0.0
     for cores in caches:
         wide, high, across = _size(cores, width)
         if x + wide > left + width and tallest:
             x, y, tallest = left + _PAD, y + tallest + _PAD, 0
-        name = "L3" if machine.node.topology.l3 else "CPUs"
-        label = _shortened(f"{name} {CpuSet.union(cores)}", wide / 6.2)
+        label = shortened(machine.cache_title(cores), wide / 6.2)
         parts += [box(x, y, wide, high, "#ffffff", _LINES), text(x + 6, y + 14, label, "faint")]
         threads = max(map(len, cores))
-        for place, core in enumerate(cores):
+        for index, core in enumerate(cores):
+            row, column = divmod(index, across)
             for thread, cpu in enumerate(core):
-                row = place // across * threads + thread
-                parts += _cpu(
-                    machine.holder(cpu),
-                    cpu,
-                    x + 7 + place % across * _STEP,
-                    y + _HEADING + row * _STEP,
-                )
+                cpu_top = y + _HEADING + (row * threads + thread) * _STEP
+                parts += _cpu(machine.holder(cpu), cpu, x + 7 + column * _STEP, cpu_top)
         x, tallest = x + wide + _PAD, max(tallest, high)
     height = y + tallest + _PAD - top
     return [box(left, top, width, height, "#f3f5f7", _LINES), *parts], height
@@ -109,15 +107,11 @@ def _legend(holder: Owner | str, top: float) -> Iterator[str]:
         return
     placement = holder.placement
     is_split = placement.aligned is False
-    yield text(_MARGIN + 30, top + 13, _shortened(holder.label, 42), "strong" if is_split else "")
-    yield text(_MARGIN + 350, top + 13, _shortened(str(placement.cpus), 24))
+    yield text(_MARGIN + 30, top + 13, shortened(holder.label, 42), "strong" if is_split else "")
+    yield text(_MARGIN + 350, top + 13, shortened(str(placement.cpus), 24))
     if is_split:
         levels = (("NUMA nodes", placement.numa), ("L3 caches", placement.l3))
         spans = [f"{at.spanned} {name} for {at.minimum}" for name, at in levels if at and at.excess]
         yield text(_MARGIN + 530, top + 13, f"split: {', '.join(spans)}", "strong")
     elif placement.aligned:
         yield text(_MARGIN + 530, top + 13, "aligned", "faint")
-
-
-def _shortened(content: str, length: float) -> str:
-    return content if len(content) <= length else content[: int(length) - 1] + "…"

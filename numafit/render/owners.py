@@ -46,6 +46,9 @@ class Map(Struct, frozen=True):
         present = set(map(self.holder, self.node.topology.cpus))
         return [state for state in STATES if state in present]
 
+    def cache_title(self, cores: list[CpuSet]) -> str:
+        return f"{'L3' if self.node.topology.l3 else 'CPUs'} {CpuSet.union(cores)}"
+
     def devices_on(self, numa_node: int | None) -> str:
         return ", ".join(
             f"{d.kind} {d.name}" for d in self.node.devices if d.numa_node == numa_node
@@ -83,3 +86,11 @@ def layout(topology: Topology) -> dict[int | None, list[list[CpuSet]]]:
         for number, cpus in nodes.items()
         if cpus
     }
+
+
+def node_heading(number: int | None) -> str:
+    return f"NUMA {'unknown' if number is None else number}"
+
+
+def shortened(text: str, length: float) -> str:
+    return text if len(text) <= length else text[: int(length) - 1] + "…"

@@ -118,7 +118,8 @@ def test_our_own_capture_reproduces_inspect_and_keeps_no_secrets(numafit, recapt
 def test_capture_format_1_still_opens(numafit):
     """The packaged example was written by `numafit capture`, and stays as that format's fixture."""
     outcome = numafit("inspect", "--or-example", "--json", CAPTURES / "v2-systemd-t0/lstopo.xml")
-    assert outcome.json["pods"] == inspected(T0)["pods"]
+    not_yet_captured = {"memory_reclaimable_bytes": None}
+    assert outcome.json["pods"] == [pod | not_yet_captured for pod in inspected(T0)["pods"]]
     assert "packaged capture" in outcome.err
 
 

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from numafit.machine.cpuset import CpuSet
 from numafit.phrases import printable
-from numafit.render.owners import STATES, Map, Owner, layout
+from numafit.render.owners import STATES, Map, Owner, layout, node_heading, shortened
 
 _INDENT = 2
 
@@ -20,17 +20,17 @@ def mark(holder: Owner | str, width: int = 1) -> Text:
 def machine_map(machine: Map, width: int) -> Iterator[Text]:
     cell = max((len(owner.mark) for owner in machine.owners), default=1) + 1
     nodes = layout(machine.node.topology)
-    titles = max(
+    title_width = max(
         len(_title(machine, cores, width)) for caches in nodes.values() for cores in caches
     )
     for number, caches in nodes.items():
         cpus = CpuSet.union(core for cores in caches for core in cores)
-        heading = Text(f"NUMA {'unknown' if number is None else number}", "bold")
+        heading = Text(node_heading(number), "bold")
         devices = "" if number is None else printable(machine.devices_on(number))
         yield Text.assemble(heading, (f"  {cpus}  {devices}".rstrip(), "dim"))
         row: list[list[Text]] = []
         for cores in caches:
-            drawn = _cache(machine, cores, cell, titles, width)
+            drawn = _cache(machine, cores, cell, title_width, width)
             if row and _INDENT + sum(len(lines[0]) + 1 for lines in row) + len(drawn[0]) > width:
                 yield from _side_by_side(row)
                 row = []
@@ -41,14 +41,15 @@ def machine_map(machine: Map, width: int) -> Iterator[Text]:
 
 
 def _title(machine: Map, cores: list[CpuSet], width: int) -> str:
-    title = f"{'L3' if machine.node.topology.l3 else 'CPUs'} {CpuSet.union(cores)}"
-    return title if len(title) <= width // 2 else title[: width // 2 - 1] + "…"
+    return shortened(machine.cache_title(cores), width // 2)
 
 
-def _cache(machine: Map, cores: list[CpuSet], cell: int, titles: int, width: int) -> list[Text]:
+def _cache(
+    machine: Map, cores: list[CpuSet], cell: int, title_width: int, width: int
+) -> list[Text]:
     title = _title(machine, cores, width)
     across = max(1, min(len(cores), (width - _INDENT - 3) // cell))
-    inner = max(across * cell + 1, titles + 2)
+    inner = max(across * cell + 1, title_width + 2)
     lines = [Text(f"┌{f' {title} ':─<{inner}}┐", "dim")]
     for start in range(0, len(cores), across):
         columns = [list(core) for core in cores[start : start + across]]

@@ -3,13 +3,21 @@
 import csv
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from rich.text import Text
 
 from numafit.kube.quantity import counted
 from numafit.observe.findings import describe_split
-from numafit.observe.variability import ENOUGH_RUNS, Group, RunTime, Sample, SharedNode, Worst
+from numafit.observe.variability import (
+    ENOUGH_RUNS,
+    Group,
+    RunTime,
+    Sample,
+    Shape,
+    SharedNode,
+    Worst,
+)
 from numafit.phrases import printable
 from numafit.render.terminal.output import percent, say, say_table, span
 
@@ -17,6 +25,22 @@ _BAR_WIDTH = 16
 _MOST_LISTED = 12
 # What a spreadsheet would take for a formula, a date or a number.
 _NOT_TEXT = re.compile(r"\s*[=+\-@]|[\t\r]|[0-9][0-9.,:/eE -]*$")
+_CSV_COLUMNS: dict[str, Callable[[Group, Shape], object]] = {
+    "namespace": lambda group, _: group.namespace,
+    "workload": lambda group, _: group.workload,
+    "container": lambda group, _: group.container,
+    "size": lambda group, _: group.size,
+    "placements": lambda group, _: group.placements,
+    "variability": lambda group, _: group.variability,
+    "split_ratio": lambda group, _: group.split_ratio,
+    "run_variability": lambda group, _: group.run_variability,
+    "worst_cpus": lambda group, _: str(group.worst.score.cpus),
+    "shape": lambda _, shape: shape.shape,
+    "shape_placements": lambda _, shape: shape.placements,
+    "aligned": lambda _, shape: shape.aligned,
+    "timed": lambda _, shape: shape.run_time.timed,
+    "median_seconds": lambda _, shape: shape.run_time.median_seconds,
+}
 
 
 def say_groups(groups: Iterable[Group]) -> None:
@@ -32,21 +56,18 @@ def say_groups(groups: Iterable[Group]) -> None:
         if group.worst.score.aligned is False:
             say(f"worst: {_who(group.worst)}, across {describe_split(group.worst.score)}")
         if group.runs:
-            say()
-            between = f"variability {_chance(group.run_variability)} between them"
-            say(f"{counted(len(group.runs), 'run')}, {between}")
-            say_table(
-                ("RUN", "SHAPES", "WORST", ">TOOK"),
-                [
-                    (
-                        run.run,
-                        ", ".join(f"{count} × {shape}" for shape, count in run.shapes.items()),
-                        _who(run.worst),
-                        "" if run.seconds is None else f"{run.seconds:g}s",
-                    )
-                    for run in group.runs
-                ],
-            )
+            _say_runs(group)
+
+
+def _say_runs(group: Group) -> None:
+    rows = []
+    for run in group.runs:
+        shapes = ", ".join(f"{count} × {shape}" for shape, count in run.shapes.items())
+        took = "" if run.seconds is None else f"{run.seconds:g}s"
+        rows.append((run.run, shapes, _who(run.worst), took))
+    between = f"variability {_chance(group.run_variability)} between them"
+    say("", f"{counted(len(group.runs), 'run')}, {between}")
+    say_table(("RUN", "SHAPES", "WORST", ">TOOK"), rows)
 
 
 def say_neighbours(samples: Sequence[Sample], shared: Iterable[SharedNode]) -> None:
@@ -61,26 +82,14 @@ def say_neighbours(samples: Sequence[Sample], shared: Iterable[SharedNode]) -> N
 def write_csv(groups: Iterable[Group]) -> None:
     """One row for each shape of each group."""
     out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(
-        (
-            *("namespace", "workload", "container", "size", "placements", "variability"),
-            *("split_ratio", "run_variability", "worst_cpus", "shape", "shape_placements"),
-            *("aligned", "timed", "median_seconds"),
-        )
-    )
-    for g in groups:
-        for shape in g.shapes:
-            cells = (
-                *(g.namespace, g.workload, g.container, g.size, g.placements, g.variability),
-                *(g.split_ratio, g.run_variability, str(g.worst.score.cpus), shape.shape),
-                *(
-                    shape.placements,
-                    shape.aligned,
-                    shape.run_time.timed,
-                    shape.run_time.median_seconds,
-                ),
-            )
-            out.writerow(f"'{c}" if isinstance(c, str) and _NOT_TEXT.match(c) else c for c in cells)
+    out.writerow(_CSV_COLUMNS)
+    for group in groups:
+        for shape in group.shapes:
+            out.writerow(_kept_as_text(cell(group, shape)) for cell in _CSV_COLUMNS.values())
+
+
+def _kept_as_text(cell: object) -> object:
+    return f"'{cell}" if isinstance(cell, str) and _NOT_TEXT.match(cell) else cell
 
 
 def _say_shapes(group: Group) -> None:
