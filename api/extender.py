@@ -1,28 +1,25 @@
 """The extender's two ports: verbs for kube-scheduler, and read-only status for everyone else."""
 
-import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
+from functools import partial
 
 from fastapi import FastAPI, HTTPException, Request, Response
+from prometheus_client import generate_latest
 from starlette.requests import ClientDisconnect
 
 from numafit.api import extender_metrics
-from numafit.api.exposition import CONTENT_TYPE
-from numafit.api.pages import add_pages
 from numafit.api.serve import json_reply, new_app
+from numafit.api.status import STARTING, StatusSource, status_app
 from numafit.errors import InputError
 from numafit.extender import status
 from numafit.extender.service import Extender
-from numafit.extender.variability import MergedHistory
 from numafit.extender.verbs import VERBS
 
 MAX_REQUEST_BYTES = 64 << 20  # 5,000 whole Nodes, without nodeCacheCapable
-_STARTING = "numafit is still reading the cluster"
 
 
-def verbs_app(extender: Extender, requests: Counter[tuple[str, str]]) -> FastAPI:
-    app = new_app("numafit extender verbs")
+def verbs_app(extender: Extender) -> FastAPI:
+    app, requests = new_app("numafit extender verbs"), extender.requests
 
     def add(verb: Callable[[Extender, bytes], Awaitable[bytes]]) -> None:
         name = verb.__name__
@@ -30,12 +27,12 @@ def verbs_app(extender: Extender, requests: Counter[tuple[str, str]]) -> FastAPI
         async def endpoint(request: Request) -> Response:
             try:
                 body = await _body(request)
+                extender.last_called = extender.mirror.clock()
                 if not extender.is_ready:
                     requests[name, "not_ready"] += 1
-                    # Only a filter's reply has room for an error that the user will see.
-                    return json_reply(
-                        {"Error": _STARTING}, 200 if name in ("select", "filter") else 503
-                    )
+                    # Not every verb's reply has room for an error that the user will see.
+                    is_shown = name in ("select", "filter", "bind")
+                    return json_reply({"Error": STARTING}, 200 if is_shown else 503)
                 reply = json_reply(await verb(extender, body))
             except (InputError, ClientDisconnect) as error:
                 requests[name, "bad_request"] += 1
@@ -70,53 +67,27 @@ async def _body(request: Request) -> bytes:
     return b"".join(chunks)
 
 
-def status_app(extender: Extender, requests: Counter[tuple[str, str]]) -> FastAPI:
-    app, history = new_app("numafit extender"), MergedHistory(extender)
+def extender_status_app(extender: Extender) -> FastAPI:
+    def own_metrics() -> bytes:
+        health = extender_metrics.HEALTH.render([((), extender)])
+        return health + generate_latest(extender.bind_seconds)
 
-    def when_ready() -> None:
-        if not extender.is_ready:
-            problem = extender.api_problem
-            raise HTTPException(503, f"{_STARTING}: {problem}" if problem else _STARTING)
-
-    @app.get("/v1/cluster")
-    async def cluster(brief: bool = False) -> Response:
-        """Nodes and pods, whole enough to plan from. With `brief=true`, only the nodes' figures."""
-        when_ready()
-        return json_reply(await status.cluster_report(extender, brief))
+    source = StatusSource(
+        extender.follower,
+        partial(status.cluster_report, extender),
+        lambda: extender.workers,
+        extender.reservations.view,
+        own_metrics,
+    )
+    app = status_app("numafit extender", source)
 
     @app.get("/v1/explain/{namespace}/{name}")
     async def explain(namespace: str, name: str) -> Response:
         """Why a pod went to its node, or why it waits."""
-        when_ready()
-        for pod in reversed(extender.view.pods.values()):
+        source.check_ready()
+        for pod in reversed(extender.mirror.pods.values()):
             if pod.name == name and pod.namespace == namespace:
                 return json_reply(status.explain(extender.decider, pod))
         raise HTTPException(404, f"there is no pod {namespace}/{name}")
 
-    @app.get("/v1/variability")
-    async def variability() -> Response:
-        """Every agent's history, merged by the pods' real owners."""
-        when_ready()
-        return json_reply(await history.variability())
-
-    @app.get("/metrics")
-    async def metrics() -> Response:
-        """Prometheus metrics."""
-        health = extender_metrics.HEALTH.render([((), (extender, requests))])
-        nodes = [((node.name,), node) async for node in status.node_reports(extender.view)]
-        text = await asyncio.to_thread(extender_metrics.NODES.render, nodes)
-        return Response(health + text, media_type=CONTENT_TYPE)
-
-    @app.get("/healthz")
-    async def healthz() -> Response:
-        """200 while the process serves. Needs no token."""
-        return json_reply({"status": "ok"})
-
-    @app.get("/readyz")
-    async def readyz() -> Response:
-        """200 once the view is built, even if the API server is then away. Needs no token."""
-        when_ready()
-        return json_reply({"status": "ok", "api": "away" if extender.api_problem else "ok"})
-
-    add_pages(app, "cluster")
     return app

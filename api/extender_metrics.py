@@ -1,79 +1,87 @@
-"""The extender's metrics. Series of nodes are made afresh for each scrape."""
+"""The extender's own metrics."""
 
 from collections import Counter
 
-from numafit.api.exposition import Family, Table, by_level
+from numafit.api.exposition import Family, Series, Table
 from numafit.extender.service import Extender
-from numafit.scheduling.report import NodeReport
+from numafit.extender.status import count_reserved
 
-HEALTH = Table[tuple[Extender, Counter[tuple[str, str]]]](
+
+def _pods_in_flight(extender: Extender) -> int:
+    bound = sum(len(node.in_flight) for node in extender.mirror.nodes.values())
+    return bound + len(extender.reservations.by_pod)
+
+
+def _waiting_gangs(extender: Extender) -> Series:
+    reasons = Counter(dict.fromkeys(("incomplete", "mixed_sizes", "no_room", "backing_off"), 0))
+    reasons.update(gang.reason for gang in extender.decider.gangs.reports() if not gang.reserved)
+    return (((reason,), count) for reason, count in reasons.items())
+
+
+HEALTH = Table[Extender](
     (),
     [
         Family(
             "numafit_predictions_total",
             "Predictions made when choosing a node, by what kubelet then did.",
-            lambda h: (((k,), n) for k, n in h[0].view.predictions.items()),
+            lambda e: (((outcome,), count) for outcome, count in e.predictions.outcomes.items()),
             ("outcome",),
         ),
         Family(
             "numafit_extender_requests_total",
             "Calls from kube-scheduler.",
-            lambda h: h[1].items(),
+            lambda e: e.requests.items(),
             ("verb", "outcome"),
         ),
         Family(
             "numafit_extender_reservations",
             "Pods given a node, and not yet bound.",
-            lambda h: sum(flight.reserved for flight in h[0].view.flights()),
+            lambda e: count_reserved(e.reservations),
         ),
         Family(
             "numafit_extender_pods_in_flight",
             "Pinned pods that kubelet has yet to record.",
-            lambda h: sum(1 for _ in h[0].view.flights()),
+            _pods_in_flight,
         ),
         Family(
             "numafit_extender_waiting_pods",
             "Pods that only numafit refuses.",
-            lambda h: len(h[0].decider.waiting),
+            lambda e: len(e.decider.waiting.by_pod),
+        ),
+        Family(
+            "numafit_extender_unattended_pods",
+            "Pods that wait for our kube-scheduler, while it seems to be down.",
+            lambda e: e.unattended_pods(),
         ),
         Family(
             "numafit_extender_api_connected",
             "0 while answers come from the last view.",
-            lambda h: h[0].api_problem is None,
+            lambda e: e.follower.api_problem is None,
+        ),
+        Family("numafit_spacers_total", "Spacers created.", lambda e: e.spacers.created),
+        Family("numafit_spacers", "Spacers that exist now.", lambda e: len(e.mirror.spacers)),
+        Family(
+            "numafit_spacer_failures_total",
+            "Pods that could not be steered, by what became of their spacer.",
+            lambda e: (((reason,), count) for reason, count in e.spacers.failures.items()),
+            ("reason",),
+        ),
+        Family(
+            "numafit_gangs_waiting",
+            "Gangs that wait, and hold nothing.",
+            _waiting_gangs,
+            ("reason",),
+        ),
+        Family(
+            "numafit_gang_unbound_members",
+            "Members that a gang has yet to have bound.",
+            lambda e: (
+                ((gang.namespace, gang.name, gang.reason), gang.size - gang.bound)
+                for gang in e.decider.gangs.reports()
+            ),
+            ("namespace", "gang", "reason"),
         ),
     ],
 )
 
-NODES = Table[NodeReport](
-    ("node",),
-    [
-        Family(
-            "numafit_cluster_node_predictable",
-            "1 if its next placement can be predicted.",
-            lambda n: n.why_unpredictable is None,
-        ),
-        Family(
-            "numafit_cluster_node_distrusted",
-            "1 if the model keeps failing on it.",
-            lambda n: n.distrusted,
-        ),
-        Family(
-            "numafit_cluster_node_data_age_seconds",
-            "Time since its agent last replied.",
-            lambda n: n.age_seconds,
-        ),
-        Family(
-            "numafit_cluster_node_free_cpus",
-            "CPUs free after the pods in flight.",
-            lambda n: n.free and len(n.free.cpus),
-        ),
-        Family(
-            "numafit_cluster_node_free_fragmentation_ratio",
-            "Fragmentation of those CPUs.",
-            lambda n: by_level(n.free, lambda level: level.fragmentation),
-            ("level",),
-        ),
-    ],
-)
-
-TABLES = (HEALTH, NODES)
+TABLES = (HEALTH,)

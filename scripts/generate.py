@@ -2,16 +2,16 @@
 
 import re
 import subprocess
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, cast, get_args
+from typing import Any, get_args
+from unittest.mock import Mock
 
 from msgspec.structs import replace
 from typer.core import TyperArgument
 
-from numafit.api import agent_metrics, extender_metrics
+from numafit.api import agent_metrics, cluster_metrics, extender_metrics
 from numafit.api.agent import Changes, agent_app
-from numafit.api.extender import status_app
+from numafit.api.extender import extender_status_app
 from numafit.api.pages import described_routes
 from numafit.cli.commands.inspect import EXAMPLE
 from numafit.cli.main import build, command_names
@@ -65,7 +65,7 @@ def routes() -> str:
     def listed(app: Any) -> str:
         return table(("Route", "Gives"), ((f"`{r}`", text) for r, text in described_routes(app)))
 
-    unused = cast(Any, type("Unused", (), {})())
+    unused = Mock()
     verbs = [(f"`POST /{verb.__name__}`", verb.__doc__ or "") for verb in VERBS]
     return page(
         "Routes",
@@ -74,7 +74,7 @@ def routes() -> str:
         "describes the documents.\n",
         f"## Agent, port 9820\n\n{listed(agent_app(unused, Changes()))}",
         f"## Extender's verbs, 127.0.0.1:9821\n\n{table(('Route', 'Gives'), verbs)}",
-        f"## Extender's status, port 9822\n\n{listed(status_app(unused, Counter()))}",
+        f"## Extender's status, port 9822\n\n{listed(extender_status_app(unused))}",
     )
 
 
@@ -92,7 +92,7 @@ def metrics() -> str:
         "What is unknown has no series. A pod without a name goes by its UID. Workload series\n"
         "are of the 100 groups placed most recently.\n",
         f"## Agent\n\n{listed(agent_metrics.TABLES)}",
-        f"## Extender\n\n{listed(extender_metrics.TABLES)}",
+        f"## Extender\n\n{listed(extender_metrics.TABLES + cluster_metrics.TABLES)}",
         "## Findings\n\n" + table(("Kind", "Meaning"), ((f"`{k}`", v) for k, v in KINDS.items())),
     )
 

@@ -65,6 +65,12 @@ scheduler:
   # Let the label `numafit/scheduler=NAME` opt a namespace in, where the cluster has
   # MutatingAdmissionPolicy.
   namespaceLabel: true
+  # Bind pods ourselves, steer kubelet to aligned CPUs with spacer pods, and place gangs.
+  steer: false
+  # The namespace that the chart makes for spacers. By default, the release's name and `-spacers`.
+  spacerNamespace: ""
+  # The largest spacer. It shrinks the node's shared pool by so many CPUs for a moment.
+  maxSpacerCpus: 64
   # pack or spread.
   strategy: pack
   # The stock kube-scheduler.

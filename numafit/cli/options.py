@@ -36,6 +36,8 @@ CaFile = Annotated[Path | None, _path("The CA that signed their TLS certificate.
 TlsCert = Annotated[Path | None, _path("Serve TLS with this certificate.")]
 TlsKey = Annotated[Path | None, _path("The key of that certificate.")]
 
+Steer = Annotated[bool, typer.Option("--steer", help="With spacers, as scheduler.steer does.")]
+MaxSpacer = Annotated[int, typer.Option(min=1, max=1024, metavar="N", help="The largest spacer.")]
 StrategyFlag = Annotated[
     Literal["pack", "spread"], typer.Option(help="Prefer the tightest fit, or the loosest.")
 ]

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, field
 from numafit.errors import InputError
 from numafit.kube import objects, selectors
 from numafit.kube.eviction import HAS_EMPTY_DIR, may_lose_volume, protection_of
-from numafit.kube.objects import ClusterNode, ClusterPod, Controller
+from numafit.kube.objects import ClusterNode, ClusterPod, Controller, Membership
 from numafit.kube.podspec import parse_pod_spec
 from numafit.kube.quantity import parse_count, parse_duration, parse_millis
 from numafit.kube.request import PodRequest
@@ -107,6 +107,8 @@ class _PodSpec(Camel):
     containers: list[_Container]
     init_containers: list[_Container] = []
     node_name: str | None = None
+    priority: int = 0
+    scheduling_gates: list[Raw] = []
     scheduler_name: str = "default-scheduler"
     volumes: list[_Volume] = []
     resource_claims: list[Raw] = []
@@ -179,6 +181,15 @@ class ApiNode(Camel):
     metadata: Metadata
     spec: _NodeSpec = field(default_factory=_NodeSpec)
     status: _NodeStatus = field(default_factory=_NodeStatus)
+
+
+class _ServiceSpec(Camel):
+    selector: dict[str, str] = {}
+
+
+class ApiService(Camel):
+    metadata: Metadata
+    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
 
 
 class _Terms(Struct, Generic[Required, Preferred]):
@@ -255,6 +266,10 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         ready=any((c.type, c.status) == ("Ready", "True") for c in status.conditions),
         status_reason=status.reason,
         unscheduled=next(refusals, None),
+        gated=bool(spec.scheduling_gates),
+        priority=spec.priority,
+        gang=_membership(meta, controller) if objects.GANG_SIZE in notes else None,
+        spacer_cpus=_whole_number(notes.get(objects.SPACER_CPUS, "")),
         require=None if problem else require,
         wait_seconds=_duration(wait),
         bad_annotation=problem,
@@ -378,7 +393,7 @@ def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints
     spec, notes = pod.spec, pod.metadata.annotations
     if (protection := protection_of(notes)) and protection.seconds is None:
         return f"it is marked {protection.annotation}"
-    if "numafit/gang-size" in notes:
+    if objects.GANG_SIZE in notes:
         return "it is a member of a gang"
     needed = [volume for volume in spec.volumes if not may_lose_volume(notes, volume.name)]
     if any(v.host_path is not None for v in needed) or any(v.ephemeral for v in spec.volumes):
@@ -395,6 +410,23 @@ def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints
     if any(v.empty_dir is not None and v.empty_dir.get("medium") != "Memory" for v in needed):
         return HAS_EMPTY_DIR
     return None
+
+
+def _membership(meta: Metadata, controller: Controller | None) -> Membership:
+    size = _whole_number(meta.annotations[objects.GANG_SIZE])
+    if not 1 <= size <= objects.MAX_GANG_SIZE:
+        limit = objects.MAX_GANG_SIZE
+        return Membership(problem=f"{objects.GANG_SIZE} must be a whole number from 1 to {limit}")
+    if name := meta.labels.get(objects.GANG):
+        return Membership(name, size=size)
+    if controller:
+        return Membership(controller.name, controller.uid, size)
+    return Membership(problem=f"a gang's pod needs the label {objects.GANG}, or a controller")
+
+
+def _whole_number(text: str) -> int:
+    """0 for anything else."""
+    return int(text) if re.fullmatch(r"\s*[0-9]{1,6}\s*", text) else 0
 
 
 def _duration(text: str | None) -> float | None:

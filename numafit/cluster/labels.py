@@ -1,44 +1,54 @@
-"""Pods by label, so that anti-affinity and spread need not look at every pod."""
+"""Pods by label and by controller, so that affinity and spread need not look at every pod."""
 
 from collections.abc import Iterable, Mapping
 
-from numafit.kube.objects import ClusterPod
+from numafit.kube.objects import ClusterPod, Controller
 from numafit.kube.selectors import LabelSelector
 
 _MOST_LABELS = 1000
 
 
-class LabelIndex:
+class PodIndex:
     """Only the labels that some selector has asked for are indexed."""
 
     def __init__(self, pods: Mapping[str, ClusterPod]) -> None:
         self._pods = pods
-        self._uids: dict[tuple[str, str], set[str]] = {}
+        self._by_label: dict[tuple[str, str], set[str]] = {}
+        self._by_controller: dict[Controller, set[str]] = {}
 
     def update(self, old: ClusterPod | None, new: ClusterPod | None) -> None:
-        for pod, change in ((old, set.discard), (new, set.add)):
-            if pod:
-                for label in pod.labels.items() & self._uids.keys():
-                    change(self._uids[label], pod.uid)
+        if old and new and (old.labels, old.controller) == (new.labels, new.controller):
+            return
+        if old:
+            for label in old.labels.items() & self._by_label.keys():
+                self._by_label[label].discard(old.uid)
+            if old.controller:
+                self._by_controller[old.controller].discard(old.uid)
+                if not self._by_controller[old.controller]:
+                    del self._by_controller[old.controller]
+        if new:
+            for label in new.labels.items() & self._by_label.keys():
+                self._by_label[label].add(new.uid)
+            if new.controller:
+                self._by_controller.setdefault(new.controller, set()).add(new.uid)
 
-    def narrowed(self, selector: LabelSelector) -> Iterable[ClusterPod]:
-        """At least all the pods that the selector matches."""
-        choices = [[label] for label in selector.match_labels.items()]
-        choices += [
-            [(expression.key, value) for value in expression.values]
-            for expression in selector.match_expressions
-            if expression.operator == "In"
-        ]
-        if not choices:
+    def narrowed(self, wanted: LabelSelector | Controller) -> Iterable[ClusterPod]:
+        """At least all the pods that the selector matches, or that the controller owns."""
+        if isinstance(wanted, Controller):
+            return (self._pods[uid] for uid in self._by_controller.get(wanted, ()))
+        conditions = [[label] for label in wanted.match_labels.items()]
+        for expression in wanted.match_expressions:
+            if expression.operator == "In":
+                conditions.append([(expression.key, value) for value in expression.values])
+        if not conditions:
             return self._pods.values()
-        uids = min(
-            ([uid for label in one for uid in self._with(label)] for one in choices), key=len
-        )
-        return map(self._pods.__getitem__, uids)
+        matches = ([uid for label in any_of for uid in self._with(label)] for any_of in conditions)
+        return (self._pods[uid] for uid in min(matches, key=len))
 
     def _with(self, label: tuple[str, str]) -> set[str]:
-        if label not in self._uids:
-            if len(self._uids) >= _MOST_LABELS:
-                del self._uids[next(iter(self._uids))]
-            self._uids[label] = {uid for uid, p in self._pods.items() if label in p.labels.items()}
-        return self._uids[label]
+        if label not in self._by_label:
+            if len(self._by_label) >= _MOST_LABELS:
+                del self._by_label[next(iter(self._by_label))]
+            pods = self._pods.values()
+            self._by_label[label] = {pod.uid for pod in pods if label in pod.labels.items()}
+        return self._by_label[label]

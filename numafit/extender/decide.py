@@ -1,182 +1,245 @@
 """The answers to kube-scheduler's questions, from memory alone."""
 
+import logging
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import NamedTuple
 
-from numafit.extender.view import ClusterView
-from numafit.kube.objects import ClusterPod
-from numafit.scheduling import rule
-from numafit.scheduling.costs import PendingPod
-from numafit.scheduling.explain import Situation, situation
-from numafit.scheduling.fit import fit_of, size_of
+from numafit.cluster.mirror import Observer
+from numafit.extender.gangs import Gangs
+from numafit.extender.hold import Hold
+from numafit.extender.outbox import Outbox
+from numafit.extender.rejections import Rejections
+from numafit.extender.reservations import Reservations, Stage
+from numafit.extender.waiting import WaitingPods
+from numafit.kube.objects import GANG_SIZE, REQUIRE, ClusterPod
+from numafit.logs import DECISIONS
+from numafit.scheduling import refusals
+from numafit.scheduling.choice import SMALL_FLEET, choose, scores
+from numafit.scheduling.explain import Decision
+from numafit.scheduling.fit import UNPREDICTED, fit_of
 from numafit.scheduling.in_flight import order_matters
-from numafit.scheduling.preferences import has_preferences, penalties
+from numafit.scheduling.preferences import has_preferences, penalties, replicas_of
+from numafit.scheduling.ranking import PendingPod
+
+log = logging.getLogger(__name__)
+decisions_log = logging.getLogger(DECISIONS)
 
 AGENT_GRACE_SECONDS = 20  # from a node turning ready until we place pinned pods there blind
+FAILING_SECONDS = 10  # a pod that is retried so long after it first had a node keeps failing
 _REMEMBERED_DECISIONS = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class Decision:
-    ask: PendingPod
-    situation: Situation
-    offered: int
+class Answer(NamedTuple):
+    nodes: Collection[str]  # that the scheduler may use
+    refusals: dict[str, str]  # reasons by node; complete where no node is left
 
 
-@dataclass(frozen=True, slots=True)
-class Waiting:
-    pod: ClusterPod
-    require: str | None
-    offered: frozenset[str] | None  # None if it was refused before we started
-    since: float
+class Decider(Observer):
+    def __init__(
+        self,
+        reservations: Reservations,
+        expects_agent: Callable[[str], bool],
+        scheduler_name: str = "numafit",
+    ) -> None:
+        self.reservations, self.mirror = reservations, reservations.mirror
+        self.steers = reservations.max_spacer > 0
+        self.outbox = Outbox()
+        self.rejections = Rejections(self.mirror)
+        self.waiting = WaitingPods(self.mirror, self.why_refused)
+        self.gangs = Gangs(reservations, self.outbox, scheduler_name, self.pending, self.why_closed)
+        self.hold = None if self.steers else Hold(reservations)
+        self.decisions: OrderedDict[str, Decision] = OrderedDict()  # by pod UID
+        self._expects_agent = expects_agent
+        self._in_grace: set[str] = set()  # nodes refused until their agent has had its time
+        self._first_selected: dict[str, float] = {}  # by pod UID, while it is unbound
+        self.mirror.observers.append(self)
 
+    def select(self, pod: ClusterPod, offered: set[str]) -> Answer:
+        """Where kubelet's choices matter to the pod, choose one node for it and reserve that."""
+        self._warn_of_idle_annotations(pod)
+        if problem := self.why_unjudged(pod):
+            return _refuse_all(offered, problem)
+        self.reservations.note_demand(pod)
+        self.waiting.forget(pod.uid)
+        if self.gangs.places(pod):
+            node = self.gangs.select(pod, offered)
+            return Answer([node], {}) if node else _refuse_all(offered, refusals.GANG_WAITS)
 
-class Decider:
-    def __init__(self, view: ClusterView, expects_agent: Callable[[str], bool]) -> None:
-        self.view, self._expects_agent = view, expects_agent
-        self.decisions: OrderedDict[str, Decision] = OrderedDict()
-        self.waiting: dict[str, Waiting] = {}
-        self.in_grace: set[str] = set()  # nodes refused for the time being
-        self._last_refused: frozenset[str] = frozenset()  # pods in a backlog share one copy
-        view.on_gone = self.forget
+        self.reservations.release(pod.uid)
+        if not self._is_ours_to_place(pod, offered):
+            closed = offered & (self.rejections.barred(pod) | self.gangs.nodes)
+            reasons = {name: self.why_closed(pod, name) for name in closed}
+            return self._leave_to_scheduler(pod, offered, reasons)
 
-    def forget(self, uid: str) -> None:
-        self.decisions.pop(uid, None)
-        self.waiting.pop(uid, None)
-
-    def select(self, pod: ClusterPod, offered: set[str]) -> rule.Choice:
-        """Choose one node for a pinned pod, and reserve it."""
-        ask = self._begin(pod, offered)
-        if pod.bad_annotation:
-            return rule.Choice(None, dict.fromkeys(offered, pod.bad_annotation))
-        fleet = self.view.fleet
-        choice = rule.choose(fleet, ask, offered, lambda name: self.veto(pod, ask.require, name))
+        pending, fleet = self.pending(pod, offered), self.reservations.fleet
+        choice = choose(fleet, pending, offered, partial(self.veto, pod, pending.require))
         if choice.node is None:
-            self._wait(pod, ask, offered)
-            return choice
-        seen = situation(fleet, ask, offered, choice.node)
-        self.decisions[pod.uid] = Decision(seen.narrowed(ask), seen, len(offered))
+            self._refuse(pod, offered, choice.refusals)
+            return Answer((), choice.refusals)
+        self.decisions[pod.uid] = Decision.of(fleet, choice, offered)
         if len(self.decisions) > _REMEMBERED_DECISIONS:
             self.decisions.popitem(last=False)
-        self.view.reserve(pod, choice.node, ask.require)
-        return choice
+        self._reserve(pod, choice.node, choice.spacer)
+        return Answer([choice.node], {})
 
-    def filter(self, pod: ClusterPod, offered: set[str]) -> dict[str, str]:
-        """The nodes to drop, with reasons. Nothing is reserved."""
-        if pod.bad_annotation:
-            return dict.fromkeys(offered, pod.bad_annotation)
-        ask = self._begin(pod, offered)
-        index = self.view.fleet.index_for(pod.request)
-        reasons = ((n, rule.why_refused(ask, index, n) or self._awaits_agent(n)) for n in offered)
-        refusals = {name: reason for name, reason in reasons if reason}
-        if len(refusals) == len(offered):
-            self._wait(pod, ask, offered)
-        return refusals
+    def filter(self, pod: ClusterPod, offered: set[str]) -> Answer:
+        """Only drop nodes. Nothing is reserved."""
+        if problem := self.why_unjudged(pod):
+            return _refuse_all(offered, problem)
+        self.reservations.note_demand(pod)
+        self.waiting.forget(pod.uid)
+        require = pod.requirement(self.mirror.clock())
+        checked = offered if self._is_ours_to_place(pod, offered) else ()
+        reasons = {name: self.why_refused(pod, require, name) for name in checked}
+        return self._leave_to_scheduler(pod, offered, reasons)
 
     def prioritize(self, pod: ClusterPod, offered: set[str]) -> dict[str, int]:
         """The scheduler weighs the pod's preferences itself."""
-        return rule.scores(
-            self.view.fleet, PendingPod(pod.request, pod.requirement(self.view.clock())), offered
-        )
+        pending = PendingPod(pod.request, pod.requirement(self.mirror.clock()))
+        return scores(self.reservations.fleet, pending, offered)
 
     def preempt(self, pod: ClusterPod, victims: Mapping[str, Collection[str]]) -> list[str]:
         """The nodes that we would accept once their victims are gone."""
-        if not pod.request.exclusive_cpus:
-            return list(victims)
-        require, accepted = pod.requirement(self.view.clock()), []
-        for name, uids in victims.items() if not pod.bad_annotation else ():
-            ledger, model, room = self.view.ledgers.get(name), None, None
-            if ledger and ledger.node:
-                node = ledger.candidate(ledger.node, {pod.uid, *uids})
-                model, room = node.model, node.room
-            tier = fit_of(model, room, size_of(pod.request, True)).tier
-            if tier and tier.meets(require) and not self._awaits_agent(name):
+        # Evicting for one member of a gang gains nothing, and a spacer is about to go by itself.
+        spacers = self.mirror.spacers.keys()
+        is_futile = self.gangs.places(pod) or any(u and spacers >= set(u) for u in victims.values())
+        if is_futile or self.why_unjudged(pod):
+            return []
+        require, accepted = pod.requirement(self.mirror.clock()), []
+        for name, uids in victims.items():
+            replay = self.reservations.replay(name, without={pod.uid, *uids})
+            fit = fit_of(replay.state, pod.request, every_spacer=False) if replay else UNPREDICTED
+            if not (refusals.why_refused(fit, require) or self.why_closed(pod, name)):
                 accepted.append(name)
         return accepted
 
-    def ask(self, pod: ClusterPod, offered: Collection[str]) -> PendingPod:
-        view = self.view
-        weighed = offered if has_preferences(pod) else [n for n in view.tainted if n in offered]
-        ledgers = filter(None, map(view.ledgers.get, weighed))
-        nodes = [ledger.node for ledger in ledgers if ledger.node]
+    def pending(self, pod: ClusterPod, offered: Collection[str]) -> PendingPod:
+        mirror, neighbours = self.mirror, self.reservations.neighbours
+        weighed = offered if has_preferences(pod) else [n for n in mirror.tainted if n in offered]
+        nodes = (mirror.nodes[name].spec for name in weighed if name in mirror.nodes)
+        specs = [spec for spec in nodes if spec]
+        services, zones = mirror.services_in(pod.namespace), self.reservations.fleet.zones
         return PendingPod(
             pod.request,
-            pod.requirement(view.clock()),
-            penalties(pod, nodes, view.neighbours) if nodes else {},
-            {
-                n
-                for n in view.rejecting
-                if (pod.namespace, pod.workload) in view.ledgers[n].rejections
-            },
-            view.nodes_binding(),
+            pod.requirement(mirror.clock()),
+            penalties(pod, specs, neighbours) if specs else {},
+            self.rejections.avoided(pod),
+            replicas_of(pod, services, neighbours, len(offered), len(zones)),
+            self.hold.nodes_binding() if self.hold else (),
         )
+
+    def why_unjudged(self, pod: ClusterPod) -> str | None:
+        """What is wrong with its annotations, if that keeps it from every node."""
+        if self.steers and pod.gang and pod.gang.problem:
+            return f"node(s) unjudged: {pod.gang.problem}"
+        return pod.bad_annotation if pod.request.exclusive_cpus else None
+
+    def why_refused(self, pod: ClusterPod, require: str | None, name: str) -> str | None:
+        fleet = self.reservations.fleet
+        node, thorough = fleet.nodes.get(name), len(fleet.nodes) <= SMALL_FLEET
+        fit = fit_of(node, pod.request, thorough) if node else UNPREDICTED
+        return refusals.why_refused(fit, require) or self.veto(pod, require, name)
 
     def veto(self, pod: ClusterPod, require: str | None, name: str) -> str | None:
-        ledger, node = self.view.ledgers.get(name), self.view.fleet.nodes.get(name)
-        if ledger and ledger.flights and node and node.model and (room := ledger.room()):
-            earlier = [(flight.pod.request, flight.require) for flight in ledger.flights.values()]
-            if order_matters(node.model, room, earlier, (pod.request, require)):
-                return rule.STILL_ADMITTING
-        return self._awaits_agent(name)
+        if not self.steers and self._could_overtake(pod, require, name):
+            return refusals.STILL_ADMITTING
+        return self.why_closed(pod, name)
 
-    def due_to_wake(self) -> Iterator[ClusterPod]:
-        """Waiting pods for which room has appeared, or whose requirement has lapsed."""
-        view, now = self.view, self.view.clock()
-        graced, self.in_grace = self.in_grace, set()
-        changed = view.changed | {name for name in graced if not self._awaits_agent(name)}
-        view.changed = set()
-        roomy: dict[object, list[str]] = {}
-        for uid, waiting in list(self.waiting.items()):
-            pod = view.pods.get(uid)
-            if pod is None or pod.node or pod.terminating:
-                if pod or now - waiting.since > AGENT_GRACE_SECONDS:
-                    del self.waiting[uid]
-                continue
-            if (key := (pod.request, waiting.require)) not in roomy:
-                roomy[key] = [
-                    name for name in changed if self._has_room(pod, waiting.require, name)
-                ]
-            has_room = any(
-                waiting.offered is None or name in waiting.offered for name in roomy[key]
-            )
-            if has_room or pod.requirement(now) != waiting.require:
-                del self.waiting[uid]
-                yield pod
+    def why_closed(self, pod: ClusterPod, name: str) -> str | None:
+        """Why the node takes no such pod for the moment, however well it would fit."""
+        if name in self.rejections.barred(pod):
+            return refusals.HAS_REJECTED
+        if self.gangs.would_disturb(pod, name):
+            return refusals.RESERVED_FOR_GANG
+        if pod.request.exclusive_cpus and self._awaits_agent(name):
+            self._in_grace.add(name)
+            return refusals.AWAITING_AGENT
+        return None
 
-    def adopt_refused_pods(self) -> None:
-        """After a restart, those that an earlier run refused are known by the scheduler's words."""
-        for pod in self.view.pods.values():
-            if not pod.node and rule.is_our_refusal(pod.unscheduled or ""):
-                self.waiting.setdefault(pod.uid, Waiting(pod, pod.require, None, self.view.clock()))
+    def tick(self) -> None:
+        """Plan the gangs that wait, and wake the pods for which something has changed."""
+        self.gangs.tick()
+        changed, self.reservations.changed = self.reservations.changed, set()
+        out_of_grace = {name for name in self._in_grace if not self._awaits_agent(name)}
+        self._in_grace -= out_of_grace
+        for pod in self.waiting.due_to_wake(changed | out_of_grace | self.rejections.expire()):
+            self.outbox.wake(pod)
 
-    def _begin(self, pod: ClusterPod, offered: set[str]) -> PendingPod:
-        self.view.release(pod.uid, unless_bound=True)
-        self.forget(pod.uid)
-        self.view.note_demand(pod)
-        return self.ask(pod, offered)
+    def pod_changed(self, old: ClusterPod | None, pod: ClusterPod) -> None:
+        if pod.node:
+            self._first_selected.pop(pod.uid, None)
 
-    def _wait(self, pod: ClusterPod, ask: PendingPod, offered: set[str]) -> None:
-        if offered != self._last_refused:
-            self._last_refused = frozenset(offered)
-        self.waiting[pod.uid] = Waiting(pod, ask.require, self._last_refused, self.view.clock())
+    def pod_gone(self, uid: str) -> None:
+        self.decisions.pop(uid, None)
+        self._first_selected.pop(uid, None)
 
-    def _has_room(self, pod: ClusterPod, require: str | None, name: str) -> bool:
-        fleet = self.view.fleet
-        refusal = rule.why_refused(
-            PendingPod(pod.request, require), fleet.index_for(pod.request), name
-        )
-        return name in fleet.nodes and not (refusal or self.veto(pod, require, name))
+    def _is_ours_to_place(self, pod: ClusterPod, offered: set[str]) -> bool:
+        """Kubelet would pin its CPUs, memory or devices on one of the nodes."""
+        request, fleet = pod.request, self.reservations.fleet
+        if request.exclusive_cpus or not fleet.needs_prediction(request):
+            return bool(request.exclusive_cpus)
+        models = (fleet.nodes[name].model for name in offered if name in fleet.nodes)
+        return any(model and not model.depends_on_cpus_alone(request) for model in models)
 
-    def _awaits_agent(self, name: str) -> str | None:
-        ledger = self.view.ledgers.get(name)
-        if not ledger or not ledger.node or ledger.heard or not self._expects_agent(name):
-            return None
+    def _leave_to_scheduler(
+        self, pod: ClusterPod, offered: set[str], reasons: Mapping[str, str | None]
+    ) -> Answer:
+        refused = {name: reason for name, reason in reasons.items() if reason}
+        if refused and len(refused) == len(offered):
+            self._refuse(pod, offered, refused)
+        return Answer(offered - refused.keys() if refused else offered, refused)
+
+    def _refuse(self, pod: ClusterPod, offered: set[str], reasons: dict[str, str]) -> None:
+        self.decisions.pop(pod.uid, None)
+        self.waiting.add(pod, offered)
+        why = "; ".join(sorted(set(reasons.values())))
+        decisions_log.info("%s waits: %s", pod.label, why, extra={"pod": pod.label})
+
+    def _reserve(self, pod: ClusterPod, node: str, spacer: int) -> None:
+        fields, now = {"pod": pod.label, "node": node}, self.mirror.clock()
+        # Where the scheduler binds, no call says that the binding failed. Such a pod comes back
+        # again and again, and a fresh reservation each time would keep its room from all others.
         if (
-            not -AGENT_GRACE_SECONDS
-            < self.view.clock() - ledger.node.ready_since
-            < AGENT_GRACE_SECONDS
+            not self.steers
+            and now - self._first_selected.setdefault(pod.uid, now) > FAILING_SECONDS
         ):
-            return None
-        self.in_grace.add(name)
-        return rule.AWAITING_AGENT
+            log.warning("the reservation of %s expired: it keeps failing to be bound", pod.label)
+            decisions_log.info("%s goes to %s, unreserved", pod.label, node, extra=fields)
+            return
+        reservation = self.reservations.reserve(pod, node, Stage.SELECTED, spacer)
+        cpus = ",".join(map(str, ((reservation and reservation.predicted) or {}).values()))
+        how = (f", CPUs {cpus}" if cpus else "") + (f", spacer of {spacer}" if spacer else "")
+        decisions_log.info("%s goes to %s%s", pod.label, node, how, extra=fields)
+
+    def _warn_of_idle_annotations(self, pod: ClusterPod) -> None:
+        if (pod.require or pod.bad_annotation) and not pod.request.exclusive_cpus:
+            why = pod.request.why_not_pinned(pod.request.containers[-1])
+            message = f"{REQUIRE} has no effect, since the pod gets no exclusive CPUs: {why}"
+            self.outbox.event(pod, "Warning", "NotPinned", message)
+        if pod.gang and not self.steers:
+            message = f"{GANG_SIZE} has no effect without scheduler.steer=true: it is placed alone"
+            self.outbox.event(pod, "Warning", "GangIgnored", message)
+        elif pod.gang and pod.gang.problem:
+            self.outbox.event(pod, "Warning", "InvalidGang", pod.gang.problem)
+
+    def _could_overtake(self, pod: ClusterPod, require: str | None, name: str) -> bool:
+        node, reserved = self.mirror.nodes.get(name), self.reservations.on(name)
+        if node is None or node.spec is None or not (node.in_flight or reserved):
+            return False
+        now = self.mirror.clock()
+        earlier = [node.pods[uid] for uid in node.in_flight] + [each.pod for each in reserved]
+        requirements = [(other.request, other.requirement(now)) for other in earlier]
+        state = partial(node.recorded_state, node.spec)
+        return order_matters(node.model(), state, requirements, (pod.request, require))
+
+    def _awaits_agent(self, name: str) -> bool:
+        node = self.mirror.nodes.get(name)
+        if node is None or node.spec is None or node.heard or not self._expects_agent(name):
+            return False
+        return abs(self.mirror.clock() - node.spec.ready_since) < AGENT_GRACE_SECONDS
+
+
+def _refuse_all(offered: set[str], reason: str) -> Answer:
+    return Answer((), dict.fromkeys(offered, reason))

@@ -1,12 +1,19 @@
 """kube-scheduler's wire format, with and without `nodeCacheCapable`: bytes in, bytes out."""
 
-from msgspec import Raw, Struct, field
+import logging
+import time
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct, field
 
 from numafit.clients.objects import ApiPod, Metadata, cluster_pod
-from numafit.errors import InputError
+from numafit.errors import InputError, NumafitError
+from numafit.extender.decide import Answer
 from numafit.extender.service import Extender
 from numafit.kube.objects import ClusterPod
 from numafit.render.json import decode, encode
+
+log = logging.getLogger(__name__)
 
 
 class _Named(Struct):
@@ -19,7 +26,7 @@ class _NodeList(Struct):
 
 class _Args(Struct, rename="pascal"):
     pod: ApiPod
-    node_names: list[str] | None = None
+    node_names: set[str] | None = None
     nodes: _NodeList | None = None
 
 
@@ -43,6 +50,16 @@ class _PreemptArgs(Struct, rename="pascal"):
     node_name_to_meta_victims: dict[str, _MetaVictims] | None = None
 
 
+_Name = Annotated[str, Meta(pattern="^[a-z0-9][-.a-z0-9]*$")]  # safe in a URL's path
+
+
+class _BindArgs(Struct):
+    name: _Name = field(name="PodName")
+    namespace: _Name = field(name="PodNamespace")
+    uid: str = field(name="PodUID")
+    node: str = field(name="Node")
+
+
 class _Request:
     def __init__(self, body: bytes) -> None:
         args = decode(body, _Args)
@@ -54,13 +71,14 @@ class _Request:
             self._nodes = {
                 decode(bytes(n), _Named).metadata.name: n for n in args.nodes.items or ()
             }
-            self.names = list(self._nodes)
+            self.names = set(self._nodes)
         else:
             raise InputError("the request has neither NodeNames nor Nodes")
 
-    def reply(self, names: list[str], refusals: dict[str, str]) -> bytes:
+    def reply(self, answer: Answer) -> bytes:
+        names = list(answer.nodes)
         # "Unresolvable" keeps the scheduler from evicting pods where only we object.
-        refused = {"FailedAndUnresolvableNodes": refusals}
+        refused = {"FailedAndUnresolvableNodes": answer.refusals}
         if self._nodes is None:
             return encode({"NodeNames": names, **refused})
         return encode({"Nodes": {"items": [self._nodes[name] for name in names]}, **refused})
@@ -68,26 +86,37 @@ class _Request:
 
 async def select(extender: Extender, body: bytes) -> bytes:
     """A filter verb. For a pinned pod it returns one node, and reserves it."""
-    request = _Request(body)
-    if not request.pod.request.exclusive_cpus:
-        return request.reply(request.names, {})
-    choice = extender.decider.select(request.pod, set(request.names))
-    await extender.until_next_in_line(request.pod.uid)
-    return request.reply([choice.node] if choice.node else [], choice.refusals)
+    request, decider = _Request(body), extender.decider
+    answer = decider.select(request.pod, request.names)
+    if decider.hold:
+        await decider.hold.until_next_in_line(request.pod.uid)
+    return request.reply(answer)
 
 
 async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
     request = _Request(body)
-    is_pinned = request.pod.request.exclusive_cpus
-    refusals = extender.decider.filter(request.pod, set(request.names)) if is_pinned else {}
-    return request.reply([name for name in request.names if name not in refusals], refusals)
+    return request.reply(extender.decider.filter(request.pod, request.names))
+
+
+async def bind(extender: Extender, body: bytes) -> bytes:
+    """Binds the pod in its turn, behind a spacer if that aligns it. Needs `--steer`."""
+    args, began = decode(body, _BindArgs), time.monotonic()
+    if not extender.decider.steers:
+        return encode({"Error": "numafit: /bind needs the extender's flag --steer"})
+    try:
+        was_steered = await extender.binder.bind(args.namespace, args.name, args.uid, args.node)
+    except NumafitError as error:
+        log.warning("%s/%s is not bound to %s: %s", args.namespace, args.name, args.node, error)
+        return encode({"Error": f"numafit: {error}"})
+    extender.bind_seconds.labels(str(was_steered).lower()).observe(time.monotonic() - began)
+    return b"{}"
 
 
 async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
     request = _Request(body)
-    scores = extender.decider.prioritize(request.pod, set(request.names))
+    scores = extender.decider.prioritize(request.pod, request.names)
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 
 
@@ -95,10 +124,10 @@ async def preempt(extender: Extender, body: bytes) -> bytes:
     """Keeps only the nodes that would take the pod once their victims are gone."""
     args = decode(body, _PreemptArgs)
     victims = args.node_name_to_meta_victims or {
-        name: _MetaVictims([_Uid(pod.metadata.uid) for pod in told.pods or ()], told.violations)
-        for name, told in (args.node_name_to_victims or {}).items()
+        name: _MetaVictims([_Uid(pod.metadata.uid) for pod in listed.pods or ()], listed.violations)
+        for name, listed in (args.node_name_to_victims or {}).items()
     }
-    uids = {name: [pod.uid for pod in told.pods or ()] for name, told in victims.items()}
+    uids = {name: [pod.uid for pod in listed.pods or ()] for name, listed in victims.items()}
     accepted = extender.decider.preempt(_pod(args.pod), uids)
     return encode({"NodeNameToMetaVictims": {name: victims[name] for name in accepted}})
 
@@ -109,4 +138,4 @@ def _pod(pod: ApiPod) -> ClusterPod:
     return cluster_pod(pod)
 
 
-VERBS = (select, filter, prioritize, preempt)
+VERBS = (select, filter, prioritize, preempt, bind)

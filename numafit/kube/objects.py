@@ -12,6 +12,11 @@ WORKLOAD, RUN = "numafit/workload", "numafit/run"
 WOKEN_AT, MOVED_AT = "numafit/woken-at", "numafit/moved-at"
 CORDONED_BY, DRAINING = "numafit/cordoned-by", "numafit/draining"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+GANG, GANG_SIZE = "numafit/gang", "numafit/gang-size"
+SPACER_CPUS = "numafit/spacer-cpus"  # on a pod that was bound behind a spacer
+ZONE, HOSTNAME = "topology.kubernetes.io/zone", "kubernetes.io/hostname"
+SPACER = "numafit-spacer"  # a spacer's only container, and how its name begins
+MAX_GANG_SIZE = 1024
 AGENT_LABELS = {"app.kubernetes.io/name": "numafit", "app.kubernetes.io/component": "agent"}
 
 
@@ -19,6 +24,21 @@ class Controller(Struct, frozen=True, gc=False):
     kind: str  # with its API group unless that is Kubernetes' own: Workflow.argoproj.io
     name: str
     uid: str
+
+
+class Membership(Struct, frozen=True, gc=False):
+    """What a pod's metadata says of its gang."""
+
+    name: str = ""
+    owner_uid: str = ""  # for a gang that has no label
+    size: int = 0
+    problem: str | None = None
+
+
+class Service(Struct, frozen=True, gc=False):
+    namespace: str
+    name: str
+    selector: dict[str, str]
 
 
 class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False):
@@ -42,6 +62,10 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     ready: bool = True
     status_reason: str | None = None  # kubelet's, if it rejected the pod
     unscheduled: str | None = None  # the scheduler's words, while it has found no node
+    gated: bool = False  # by a scheduling gate
+    priority: int = 0
+    gang: Membership | None = None
+    spacer_cpus: int = 0
     require: str | None = None
     wait_seconds: float | None = None
     bad_annotation: str | None = None
@@ -59,6 +83,13 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     @property
     def has_ended(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_spacer(self) -> bool:
+        """A pod that only copies a spacer's names gives itself away by running."""
+        if not self.name.startswith(SPACER) or self.phase == "Running":
+            return False
+        return self.request.container_names == (SPACER,)
 
     @property
     def belongs_to_node(self) -> bool:

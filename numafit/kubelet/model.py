@@ -1,8 +1,9 @@
 """One kubelet: its machine, settings and version, ready to be asked about any pod."""
 
+from copy import copy
 from functools import cached_property, lru_cache
 
-from numafit.kube.request import PodRequest, PodSize
+from numafit.kube.request import PodRequest
 from numafit.kubelet import options
 from numafit.kubelet.distribute import distribute
 from numafit.kubelet.effort import Effort
@@ -39,7 +40,6 @@ class KubeletModel:
         closest = dict(settings.topology_manager_options).get(options.CLOSEST_NODES)
         self.closest = closest in ("true", "1") and not self.single_node
         self.manages_memory = settings.memory_manager_policy == "Static"
-        self.aligns_memory = self.has_affinity and self.manages_memory
         self.pinnable = (topology.cpus - reserved).mask
         self.reserved_cores = self.machine.whole_cores(reserved.mask)
         self._stages = stages_for(
@@ -75,16 +75,14 @@ class KubeletModel:
         plain.across_numa = plain.by_socket = plain.closest = False
         return plain
 
-    def doubts(self, size: PodSize) -> tuple[str, ...]:
-        """Why a prediction for such a pod is approximate, if it is made by CPUs alone."""
-        if self.aligns_memory:
-            return (*self.standing_doubts, "the topology manager also weighs memory")
-        if not (size.devices and self.has_affinity and self.numa_bound_devices):
-            return self.standing_doubts
-        return (
-            *self.standing_doubts,
-            f"the topology manager may also weigh {', '.join(size.devices)}",
-        )
+    @cached_property
+    def by_cpus_alone(self) -> "KubeletModel":
+        """This kubelet, as if it had no memory manager."""
+        if not self.manages_memory:
+            return self
+        plain = copy(self)
+        plain.manages_memory = False
+        return plain
 
     def _own_doubts(self) -> tuple[str, ...]:
         settings, chosen = self.settings, self.settings.cpu_manager_options
@@ -114,7 +112,7 @@ class KubeletModel:
             doubts.append("the source does not say which CPUs share an L3 cache")
         if self.has_affinity and self.closest and not self.machine.distances:
             doubts.append("the distances between NUMA nodes are unknown")
-        return tuple(doubts)
+        return (*doubts, *settings.doubts)
 
 
 @lru_cache(maxsize=256)

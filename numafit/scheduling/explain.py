@@ -1,77 +1,82 @@
-"""Every step of the rule for each node, for people. `choose` stops as soon as it knows."""
+"""Every step of the ranking for each node, for people. `choose` stops as soon as it knows."""
 
-from collections.abc import Collection
-from itertools import islice
+from collections.abc import Collection, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from numafit.kube.request import PodRequest
-from numafit.kubelet.admission import predict
-from numafit.machine.score import score
-from numafit.scheduling import rule
-from numafit.scheduling.costs import Costs, PendingPod, size_stakes
-from numafit.scheduling.fit import Candidate, Tier
-from numafit.scheduling.fleet import Fleet, Strategy
-
-_MOST_NODES, _OF_EACH_TIER = 64, 4
+from numafit.machine.score import Score, score
+from numafit.scheduling.choice import SMALL_FLEET, Choice
+from numafit.scheduling.fit import Alignment, fit_of
+from numafit.scheduling.fleet import Fleet
+from numafit.scheduling.node_state import NodeState
+from numafit.scheduling.ranking import Ranking
+from numafit.scheduling.refusals import why_refused
 
 
-class Situation(Struct, frozen=True):
-    """Enough of a fleet to judge some of its nodes later, as they were."""
+class Verdict(Struct, frozen=True, kw_only=True):
+    """One node, judged for one pod. Field names are the public JSON keys."""
 
-    strategy: Strategy
-    scale: tuple[int, int]
-    stakes: tuple[tuple[PodRequest, float, float], ...]
-    nodes: tuple[Candidate, ...]
-
-    def narrowed(self, ask: PendingPod) -> PendingPod:
-        kept = {n.name: ask.penalties[n.name] for n in self.nodes if n.name in ask.penalties}
-        return replace(ask, penalties=kept)
-
-
-def situation(
-    fleet: Fleet, ask: PendingPod, offered: Collection[str], chosen: str | None
-) -> Situation:
-    names = list(offered) if len(offered) <= _MOST_NODES else []
-    if not names:
-        for rows in fleet.index_for(ask.pod).tiers.values():
-            names += [name for _, _, name in rows[:_OF_EACH_TIER] if name in offered]
-        names += [chosen] if chosen else islice(offered, _MOST_NODES)
-    nodes = tuple(fleet.nodes[name] for name in dict.fromkeys(names) if name in fleet.nodes)
-    stakes = tuple((index.size, loss, gain) for index, loss, gain in size_stakes(fleet))
-    return Situation(fleet.strategy, fleet.scale, stakes, nodes)
+    node: str
+    refused: str | None = None
+    detail: str | None = None  # kubelet's words, or why the prediction is missing or approximate
+    penalty: float = 0.0
+    placement: Score | None = None
+    spacers: tuple[int, ...] = ()  # their CPUs
+    approximate: bool = False
+    has_headroom: bool = True
+    replicas: float = 0.0  # how near the pod's fellow replicas are
+    look_ahead: float | None = None
+    distance: float | None = None
+    cost: float | None = None
 
 
-def judge(seen: Situation, ask: PendingPod) -> list[rule.Verdict]:
+class Decision(Struct, frozen=True):
+    """Enough of a choice to judge its candidates later, as they were."""
+
+    ranking: Ranking
+    nodes: Sequence[NodeState]
+    offered: int
+
+    @staticmethod
+    def of(fleet: Fleet, choice: Choice, offered: Collection[str]) -> "Decision":
+        nodes = choice.candidates
+        if len(offered) <= SMALL_FLEET:
+            nodes = [fleet.nodes[name] for name in offered if name in fleet.nodes]
+        ranking, pod = choice.ranking, choice.ranking.pod
+        if pod.penalties or pod.replicas:
+            # Many decisions are kept, so none may hold a figure for every node of the cluster.
+            names = {node.name for node in nodes}
+            penalties = {name: pod.penalties[name] for name in names & pod.penalties.keys()}
+            replicas = pod.replicas and pod.replicas.narrowed(names)
+            ranking = replace(ranking, pod=replace(pod, penalties=penalties, replicas=replicas))
+        return Decision(ranking, nodes, len(offered))
+
+
+def judge(decision: Decision) -> list[Verdict]:
     """The best first."""
-    fleet = Fleet(seen.strategy, seen.scale)
-    for node in seen.nodes:
-        fleet.put(node)
-    stakes = [(fleet.index_for(size), loss, gain) for size, loss, gain in seen.stakes]
-    index, costs, ranked = fleet.index_for(ask.pod), Costs(fleet, ask, stakes), []
-    for node in seen.nodes:
-        tier = index.outlooks[node.name].tier or Tier(blind=True)
-        ahead = costs.look_ahead(node)
-        cost = ahead + costs.fit(node, tier)
-        verdict = rule.Verdict(
+    ranking, pod, ranked = decision.ranking, decision.ranking.pod, []
+    for node in {node.name: node for node in decision.nodes}.values():
+        fit = fit_of(node, pod.request)
+        rank = ranking.rank(node, fit, fit.alignment or Alignment(unpredicted=True))
+        verdict = Verdict(
             node=node.name,
-            refused=rule.why_refused(ask, index, node.name),
+            refused=why_refused(fit, pod.require),
             detail=node.why_unpredictable,
-            penalty=ask.penalties.get(node.name, 0.0),
-            has_headroom=costs.has_headroom(node),
-            look_ahead=round(ahead, 6),
-            distance=round(costs.distance(node), 6),
-            cost=round(cost, 6),
+            penalty=rank.penalty,
+            spacers=(fit.spacer,) if fit.spacer else (),
+            has_headroom=not rank.lacks_headroom,
+            replicas=round(rank.replicas, 6),
+            look_ahead=round(ranking.look_ahead(node, fit), 6),
+            distance=round(ranking.best_fit(node)[0], 6),
+            cost=round(rank.cost, 6),
         )
-        if node.model and node.room:
-            told = predict(node.model, node.room, ask.pod)
+        if node.model and (prediction := node.admit(pod.request, fit.spacer).prediction):
             verdict = replace(
                 verdict,
-                detail=told.message or "; ".join(told.approximate) or None,
-                placement=score(node.model.topology, told.cpus) if told.cpus else None,
-                approximate=bool(told.approximate),
+                detail=prediction.message or "; ".join(prediction.approximate) or None,
+                placement=score(node.model.topology, prediction.cpus) if prediction.cpus else None,
+                approximate=bool(prediction.approximate),
             )
-        standing = verdict.refused is not None, verdict.penalty, node.name in ask.avoid, tier
-        ranked.append(((*standing, not verdict.has_headroom, cost, node.name), verdict))
+        ranked.append(((verdict.refused is not None, rank), verdict))
     return [verdict for _, verdict in sorted(ranked, key=lambda pair: pair[0])]

@@ -1,147 +1,156 @@
-"""What one node would do with one size of pod."""
+"""How one pod would fare on one node: admitted or not, how split, and behind what spacer."""
 
-from bisect import bisect_left
 from functools import lru_cache
-from itertools import accumulate
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from numafit.kube.objects import ClusterNode
 from numafit.kube.request import ContainerRequest, PodRequest, pod_of, simple_pod
-from numafit.kube.usage import Usage
-from numafit.kubelet.admission import predict
+from numafit.kubelet.admission import BY_CHANCE, TOO_MANY_OUTCOMES, Prediction
 from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import excess
+from numafit.scheduling.cpu_shape import Sizes, alignable_sizes, least_excess, promising_spacers
+from numafit.scheduling.node_state import NodeState
+from numafit.scheduling.spacers import best_spacer
 
 
-class Candidate(Struct, frozen=True, gc=False):
-    """A node, as far as choosing goes. Without a model and a room it cannot be predicted."""
+class Alignment(NamedTuple):
+    """A sort key: the least is the best."""
 
-    name: str
-    millicpus: int  # allocatable
-    memory_bytes: int
-    available_millicpus: int  # allocatable, less the larger of requests and mean use
-    available_memory_bytes: int
-    model: KubeletModel | None = None
-    room: FreeResources | None = None  # after the pods in flight
-    why_unpredictable: str | None = None
-    is_open: bool = True  # ready, and not cordoned
-
-
-class Tier(NamedTuple):
-    """Step 3 of the rule, as a sort key."""
-
-    blind: bool
-    numa_excess: int = 0
+    unpredicted: bool = False
+    numa_excess: int = 0  # NUMA nodes beyond the fewest that would do
     l3_excess: int = 0
     approximate: bool = False
     l3_unknown: bool = False
+
+    @property
+    def is_aligned(self) -> bool:
+        return not (self.unpredicted or self.numa_excess or self.l3_excess)
 
     def meets(self, require: str | None) -> bool:
         if require is None:
             return True
         misses_l3 = require == "l3" and (self.l3_excess or self.l3_unknown)
-        return not (self.blind or self.numa_excess or misses_l3)
+        return not (self.unpredicted or self.numa_excess or misses_l3)
 
 
 class Fit(Struct, frozen=True, gc=False):
-    tier: Tier | None  # None if kubelet is sure to reject the pod
-    after: FreeResources | None = None
-    aligned: bool = False
+    alignment: Alignment | None  # None if kubelet may reject the pod
+    spacer: int = 0  # CPUs
+    alignable_after: Sizes | None = None  # None if it pins no CPUs that we know of
 
 
-BLIND, UNPINNED, REFUSED = Fit(Tier(True)), Fit(Tier(False)), Fit(None)
+UNPREDICTED, UNPINNED, REJECTED = Fit(Alignment(unpredicted=True)), Fit(Alignment()), Fit(None)
+
+
+def fit_of(
+    node: NodeState, pod: PodRequest, every_spacer: bool = True, shape: str | None = None
+) -> Fit:
+    """Trying every spacer finds the smallest; trying only the promising ones is much quicker."""
+    model, free = node.model, node.free
+    if model is None or free is None:
+        return UNPREDICTED if pod.exclusive_cpus or pod.devices else UNPINNED
+    if model.depends_on_cpus_alone(pod) and not free.alternatives:
+        return fit_by_cpus(node, pod, every_spacer, shape)
+    most = node.largest_spacer(pod) if pod.exclusive_cpus else 0
+    return _full_fit(model, free, pod, most, node.max_spacer, every_spacer, shape)
+
+
+def fit_behind(node: NodeState, pod: PodRequest, spacer: int) -> Fit:
+    """With a spacer of just so many CPUs, or none."""
+    prediction = node.admit(pod, spacer).prediction
+    if node.model is None or prediction is None:
+        return fit_of(node, pod)
+    return _judged(node.model, prediction, spacer, node.max_spacer)
+
+
+def fit_by_cpus(
+    node: NodeState, pod: PodRequest, every_spacer: bool = False, shape: str | None = None
+) -> Fit:
+    """As if memory and devices had no say. Like nodes and like pods share the answer."""
+    if not pod.exclusive_cpus:
+        return UNPINNED
+    if node.model is None or node.free is None:
+        return UNPREDICTED
+    most = node.largest_spacer(pod) if node.max_spacer else 0
+    return _cpu_fit(
+        node.model,
+        node.free.cpus.mask,
+        pinned_part(pod),
+        most,
+        node.max_spacer,
+        every_spacer and most > 0,
+        shape,
+    )
 
 
 @lru_cache(maxsize=1024)
-def size_of(pod: PodRequest, with_memory: bool) -> PodRequest:
-    """The pod without what no prediction depends on, so that like pods share predictions."""
-    if pod.pod_level or not pod.exclusive_cpus:
-        return pod_of([])
-    containers = (
-        ContainerRequest(str(n), c.kind, c.millicpus, c.memory_bytes, c.hugepages)
-        if with_memory
-        else ContainerRequest(str(n), c.kind, c.millicpus)
-        for n, c in enumerate(c for c in pod.containers if with_memory or pod.exclusive(c))
+def pinned_part(pod: PodRequest) -> PodRequest:
+    """The pod with only its exclusive CPUs, and no names."""
+    return pod_of(
+        ContainerRequest(str(number), kind, cpus * 1000)
+        for number, (kind, cpus) in enumerate(pod.size.containers)
     )
-    bare = pod_of(containers)
-    return PodRequest(bare.containers, bare.millicpus, bare.memory_bytes, devices=pod.devices)
 
 
-def fit_of(model: KubeletModel | None, room: FreeResources | None, size: PodRequest) -> Fit:
-    if not size.containers:
-        return UNPINNED
-    if model is None or room is None:
-        return BLIND
-    if model.aligns_memory:
-        return _outlook(model, room, size)
-    if size.exclusive_cpus > room.cpus.mask.bit_count():
-        return REFUSED
-    return _outlook_on_cpus(model, room.cpus.mask, size)
-
-
-def largest_aligned(model: KubeletModel, room: FreeResources) -> int:
-    """The CPUs of the largest next pod that would be aligned, memory aside."""
-    return _largest_aligned(model, room.cpus)
-
-
-@lru_cache(maxsize=8192)
-def _largest_aligned(model: KubeletModel, free: CpuSet) -> int:
-    topology = model.topology
-    # Most sizes are ruled out by counting: the emptiest domains that they may use hold too few.
-    levels = [
-        (
-            sorted(map(len, domains), reverse=True),
-            sorted((len(d & free) for d in domains), reverse=True),
-        )
-        for domains in (topology.numa_domains, topology.l3_domains)
-        if domains
-    ]
-    bounds = [(list(accumulate(whole)), list(accumulate(left))) for whole, left in levels]
-    for size in range(len(free), 0, -1):
-        could = all(
-            left[min(bisect_left(whole, size), len(left) - 1)] >= size for whole, left in bounds
-        )
-        if could and _outlook(model, FreeResources(free), simple_pod(size * 1000)).aligned:
-            return size
+def largest_aligned(node: NodeState) -> int:
+    """The CPUs of the largest next pod that would fit and be aligned, memory aside."""
+    if node.model is None or node.free is None:
+        return 0
+    free = node.free.cpus
+    for size in range(min(len(free), node.unrequested.cpus // 1000), 0, -1):
+        if not any(least_excess(node.model, free.mask, size)):
+            alignment = fit_by_cpus(node, simple_pod(size * 1000)).alignment
+            if alignment and alignment.is_aligned:
+                return size
     return 0
 
 
-@lru_cache(maxsize=1 << 15)
-def _outlook_on_cpus(model: KubeletModel, free: int, size: PodRequest) -> Fit:
-    return _outlook(model, FreeResources(CpuSet(free)), size)
+def _fit(
+    model: KubeletModel,
+    free: FreeResources,
+    pod: PodRequest,
+    most: int,
+    max_spacer: int,
+    every_spacer: bool,
+    shape: str | None,
+) -> Fit:
+    most = min(most, len(free.cpus) - pod.exclusive_cpus)
+    promising = promising_spacers(model, free.cpus.mask, pod.exclusive_cpus, most)
+    sizes = range(1, most + 1) if every_spacer or most < 1 else promising
+    spacer, prediction = best_spacer(model, free, pod, sizes, shape)
+    return _judged(model, prediction, spacer, max_spacer)
 
 
-def _outlook(model: KubeletModel, room: FreeResources, size: PodRequest) -> Fit:
-    prediction = predict(model, room, size)
+def _judged(model: KubeletModel, prediction: Prediction, spacer: int, max_spacer: int) -> Fit:
     if prediction.rejected:
-        return REFUSED if prediction.certain else BLIND
+        # A rejection that turns on state that we cannot see leaves the node as a last resort.
+        is_by_chance = {BY_CHANCE, TOO_MANY_OUTCOMES} & set(prediction.approximate)
+        return REJECTED if prediction.certain or is_by_chance else UNPREDICTED
+    if not prediction.cpus:
+        return UNPINNED
+    after = alignable_sizes(model, prediction.free.cpus.mask, max_spacer)
     numa, l3 = excess(model.topology, prediction.cpus)
-    tier = _tier(numa or 0, l3 or 0, bool(prediction.approximate), l3 is None)
-    return Fit(tier, prediction.free, not (numa or l3))
+    alignment = Alignment(False, numa or 0, l3 or 0, bool(prediction.approximate), l3 is None)
+    return Fit(alignment, spacer, after)
 
 
-@lru_cache(maxsize=256)
-def _tier(numa: int, l3: int, approximate: bool, l3_unknown: bool) -> Tier:
-    return Tier(False, numa, l3, approximate, l3_unknown)
+_full_fit = lru_cache(maxsize=1 << 12)(_fit)
 
 
-def candidate_of(
-    node: ClusterNode,
-    spare: tuple[int, int],
-    usage: Usage | None,
-    model: KubeletModel | None,
-    room: FreeResources | None,
-    why_unpredictable: str | None = None,
-) -> Candidate:
-    """`spare` is the CPU and memory that no pod requests."""
-    used = (round(usage.cpus * 1000), usage.memory_bytes) if usage else (0, 0)
-    available = (
-        min(spare[0], node.millicpus - used[0]),
-        min(spare[1], node.memory_bytes - used[1]),
-    )
-    capacity, is_open = (node.millicpus, node.memory_bytes), node.ready and not node.cordoned
-    return Candidate(node.name, *capacity, *available, model, room, why_unpredictable, is_open)
+@lru_cache(maxsize=1 << 15)
+def _cpu_fit(
+    model: KubeletModel,
+    free: int,
+    pod: PodRequest,
+    most: int,
+    max_spacer: int,
+    every_spacer: bool,
+    shape: str | None,
+) -> Fit:
+    if pod.exclusive_cpus > free.bit_count():
+        return REJECTED
+    cpus_alone = FreeResources(CpuSet(free))
+    return _fit(model.by_cpus_alone, cpus_alone, pod, most, max_spacer, every_spacer, shape)

@@ -1,145 +1,151 @@
-"""The nodes to choose from, kept sorted for each size of pod as they change.
+"""The nodes to choose from, indexed by CPU shape.
 
 A loop over 5,000 nodes for every pod would cost more than all the rest of scheduling. Here a
-changed node costs one prediction for each size, and a choice reads the front of one list.
+changed node is sorted in once, whatever sizes of pod there are, and a choice reads a few entries.
 """
 
 import math
 from bisect import bisect_left, insort
-from typing import Literal
+from collections import Counter
+from collections.abc import Iterator
+from itertools import chain, islice
+from typing import Literal, TypeVar
 
 from numafit.kube.request import PodRequest
-from numafit.scheduling.fit import Candidate, Fit, Tier, fit_of, size_of
+from numafit.kubelet.model import KubeletModel
+from numafit.scheduling.cpu_shape import Sizes, alignable_sizes, each_size, sizes_up_to
+from numafit.scheduling.node_state import NodeState
 
+T = TypeVar("T")
 Strategy = Literal["pack", "spread"]
 
-MAX_SIZES = 24
-# The CPUs of the sizes that a node can align, which it stands to lose; how much it has available;
-# and its name. To spread, the first is left out and the second negated.
-_Row = tuple[int, float, str]
-
-
-class SizeIndex:
-    def __init__(self, size: PodRequest) -> None:
-        self.size = size
-        self.demand = 0  # the CPUs that pods of this size have asked for
-        self.aligning: set[str] = set()  # the open nodes that could align it as their next pod
-        self.outlooks: dict[str, Fit] = {}
-        self.tiers: dict[Tier, list[_Row]] = {}
-        self._rows: dict[str, _Row] = {}
-
-    def drop(self, name: str) -> Fit | None:
-        old = self.outlooks.pop(name, None)
-        if old and old.tier is not None:
-            self.aligning.discard(name)
-            rows = self.tiers[old.tier]
-            del rows[bisect_left(rows, self._rows.pop(name))]
-            if not rows:
-                del self.tiers[old.tier]
-        return old
-
-    def add(self, node: Candidate, new: Fit, row: _Row) -> None:
-        self.outlooks[node.name] = new
-        if new.aligned and node.is_open:
-            self.aligning.add(node.name)
-        if new.tier is not None:
-            self._rows[node.name] = row
-            insort(self.tiers.setdefault(new.tier, []), row)
+LARGEST_SIZE = 4096  # CPUs; a larger pod fits no machine, and is not counted as demand
 
 
 class Fleet:
     """What it answers depends only on the nodes and the demand it holds, not on their order."""
 
-    def __init__(self, strategy: Strategy = "pack", scale: tuple[int, int] = (1, 1)) -> None:
-        """`scale` is the least that the largest node's CPU and memory are taken to be."""
-        self.strategy, self.scale, self._least_scale = strategy, scale, scale
-        self.nodes: dict[str, Candidate] = {}
-        self._indexes: dict[PodRequest, SizeIndex] = {}
-        self._changed: set[str] = set()
-        self._is_sorted = self._is_scaled = True
-        self._weighing_memory: set[str] = set()
+    def __init__(self, strategy: Strategy = "pack", steers: bool = False) -> None:
+        self.strategy, self.steers = strategy, steers
+        self.nodes: dict[str, NodeState] = {}
+        self.models = Counter[KubeletModel]()  # how many nodes have each
+        self.zones = Counter[str]()
+        self.demand: dict[int, int] = {}  # by size of pod: the CPUs that such pods have asked for
+        self.scale = 1, 1  # the largest node's CPU and memory
+        self.alignable: dict[str, Sizes] = {}  # by node: the demanded sizes that it could align
+        self.aligning = Counter[int]()  # by size: the open nodes that could align it
+        self._demanded: Sizes = 0
+        self._by_sizes: list[tuple[Sizes, float, str]] = []
+        self._by_available: list[tuple[float, str]] = []
+        self._is_sorted = True
 
-    def put(self, node: Candidate) -> None:
+    def put(self, node: NodeState) -> None:
         old = self.nodes.get(node.name)
-        if old == node:
+        if old is node:
             return
+        if old is None or old.allocatable != node.allocatable:
+            cpus, memory = self.scale
+            has_grown = node.allocatable.cpus > cpus or node.allocatable.memory > memory
+            self._is_sorted &= old is None and not has_grown
+        if old:
+            self._take_out(old)
         self.nodes[node.name] = node
-        if not old or (old.millicpus, old.memory_bytes) != (node.millicpus, node.memory_bytes):
-            self._is_scaled = False
-        weighs_memory = node.model and node.model.aligns_memory
-        (self._weighing_memory.add if weighs_memory else self._weighing_memory.discard)(node.name)
-        self._changed.add(node.name)
+        self._sort_in(node)
 
     def remove(self, name: str) -> None:
-        if self.nodes.pop(name, None):
-            self._is_scaled = False
-            self._weighing_memory.discard(name)
-            self._changed.add(name)
+        if old := self.nodes.pop(name, None):
+            self._take_out(old)
+            self._is_sorted = False  # it may have been the largest
 
-    def demand(self) -> dict[PodRequest, int]:
-        return {size: index.demand for size, index in self._indexes.items() if index.demand}
+    def note_demand(self, size: int, cpus: int | None = None) -> None:
+        """Count a pod of `size` exclusive CPUs, once, towards the sizes that room is kept for."""
+        if 0 < size <= LARGEST_SIZE:
+            self._is_sorted &= size in self.demand
+            self.demand[size] = self.demand.get(size, 0) + (cpus or size)
+            self._demanded |= 1 << size
 
-    def note_demand(self, pod: PodRequest, cpus: int | None = None) -> None:
-        """Count a pod, once, towards the sizes that look-ahead keeps room for."""
-        if pod.exclusive_cpus:
-            index = self._index(pod)
-            self._is_sorted &= index.demand > 0
-            index.demand += cpus or pod.exclusive_cpus
+    def needs_prediction(self, pod: PodRequest) -> bool:
+        """Whether some kubelet would pin the pod's CPUs, memory or devices, and may reject it."""
+        by_cpus_alone = (model.depends_on_cpus_alone(pod) for model in self.models)
+        return bool(pod.exclusive_cpus) or not all(by_cpus_alone)
 
-    def index_for(self, pod: PodRequest) -> SizeIndex:
-        index = self._index(pod)
-        self._refresh()
-        return index
-
-    def wanted_sizes(self) -> list[tuple[SizeIndex, float]]:
-        """Each size seen, with its share of all the CPUs asked for."""
-        self._refresh()
-        total = sum(index.demand for index in self._indexes.values())
-        return [(index, index.demand / total) for index in self._indexes.values() if index.demand]
-
-    def length(self, millicpus: int, memory_bytes: int) -> float:
+    def distance(self, millicpus: int, memory_bytes: int) -> float:
         """Euclidean, with each axis divided by the largest node's capacity."""
         return math.hypot(millicpus / self.scale[0], memory_bytes / self.scale[1])
 
-    def spreads(self, tier: Tier) -> bool:
-        # Packing on a guess is what causes rejections.
-        return self.strategy == "spread" or tier.approximate
+    def likely_to_align(self, size: int) -> Iterator[str]:
+        """To pack, first those with the least aligned room to lose; to spread, the emptiest."""
+        self.sort()
+        wanted = 1 << size if size <= LARGEST_SIZE else 0
+        if self.strategy == "spread":
+            emptiest = (name for _, name in reversed(self._by_available))
+            return (name for name in emptiest if not size or self.alignable[name] & wanted)
+        if not size:
+            return (name for _, name in self._by_available)
+        rows = islice(self._by_sizes, bisect_left(self._by_sizes, (wanted,)), None)
+        return (name for sizes, _, name in rows if sizes & wanted)
 
-    def _index(self, pod: PodRequest) -> SizeIndex:
-        size = size_of(pod, bool(self._weighing_memory))
-        if size not in self._indexes:
-            if len(self._indexes) >= MAX_SIZES:
-                del self._indexes[min(self._indexes.values(), key=lambda i: i.demand).size]
-            self._indexes[size], self._is_sorted = SizeIndex(size), False
-        return self._indexes[size]
+    def emptiest_and_fullest(self) -> Iterator[str]:
+        """Every node, from both ends in turn."""
+        self.sort()
+        rows = self._by_available
+        in_turn = chain.from_iterable(zip(reversed(rows), rows, strict=True))
+        return (name for _, name in islice(in_turn, len(rows)))
 
-    def _refresh(self) -> None:
-        if not self._is_scaled:
-            self._rescale()
-        for name in self._changed if self._is_sorted else self._changed | self.nodes.keys():
-            self._sort_in(name, name in self._changed)
-        self._changed.clear()
+    def sort(self) -> None:
+        """Index afresh, if a new size of pod or of node has changed every key."""
+        if self._is_sorted:
+            return
+        nodes = self.nodes.values()
+        self.scale = (
+            max((node.allocatable.cpus for node in nodes), default=0) or 1,
+            max((node.allocatable.memory for node in nodes), default=0) or 1,
+        )
+        self.alignable = {node.name: self._sizes_of(node) for node in nodes}
+        open_nodes = Counter(self.alignable[node.name] for node in nodes if node.is_open)
+        self.aligning = Counter()
+        for sizes, count in open_nodes.items():
+            self.aligning.update(dict.fromkeys(each_size(sizes), count))
+        self._by_available = sorted((self.distance(*n.available), n.name) for n in nodes)
+        self._by_sizes = sorted((self.alignable[row[1]], *row) for row in self._by_available)
         self._is_sorted = True
 
-    def _sort_in(self, name: str, has_changed: bool) -> None:
-        before = [(index, index.drop(name)) for index in self._indexes.values()]
-        if (node := self.nodes.get(name)) is None:
-            return
-        seen = [
-            (index, old if old and not has_changed else fit_of(node.model, node.room, index.size))
-            for index, old in before
-        ]
-        at_stake = sum(i.size.exclusive_cpus for i, new in seen if new.aligned and i.demand)
-        room = self.length(node.available_millicpus, node.available_memory_bytes)
-        packed, spread = (at_stake, room, name), (0, -room, name)
-        for index, new in seen:
-            index.add(node, new, spread if new.tier and self.spreads(new.tier) else packed)
-
-    def _rescale(self) -> None:
-        nodes, (cpus, memory) = self.nodes.values(), self._least_scale
-        scale = (
-            max([cpus, *(n.millicpus for n in nodes)]),
-            max([memory, *(n.memory_bytes for n in nodes)]),
+    def _sizes_of(self, node: NodeState) -> Sizes:
+        if node.model is None or node.free is None or node.model.standing_doubts:
+            return 0
+        sizes = alignable_sizes(node.model, node.free.cpus.mask, node.max_spacer)
+        return (
+            sizes & self._demanded & sizes_up_to(min(LARGEST_SIZE, node.unrequested.cpus // 1000))
         )
-        self._is_sorted &= scale == self.scale
-        self.scale, self._is_scaled = scale, True
+
+    def _sort_in(self, node: NodeState) -> None:
+        if node.model:
+            self.models[node.model] += 1
+        if node.zone:
+            self.zones[node.zone] += 1
+        if self._is_sorted:
+            sizes = self.alignable[node.name] = self._sizes_of(node)
+            row = self.distance(*node.available), node.name
+            insort(self._by_available, row)
+            insort(self._by_sizes, (sizes, *row))
+            for size in each_size(sizes if node.is_open else 0):
+                self.aligning[size] += 1
+
+    def _take_out(self, node: NodeState) -> None:
+        if node.model:
+            _count_down(self.models, node.model)
+        if node.zone:
+            _count_down(self.zones, node.zone)
+        if self._is_sorted:
+            sizes = self.alignable.pop(node.name)
+            row = self.distance(*node.available), node.name
+            del self._by_available[bisect_left(self._by_available, row)]
+            del self._by_sizes[bisect_left(self._by_sizes, (sizes, *row))]
+            for size in each_size(sizes if node.is_open else 0):
+                self.aligning[size] -= 1
+
+
+def _count_down(counts: Counter[T], key: T) -> None:
+    counts[key] -= 1
+    if not counts[key]:
+        del counts[key]

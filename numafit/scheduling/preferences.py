@@ -1,17 +1,69 @@
 """How far each node goes against what a pod prefers.
 
 Returning one node bypasses kube-scheduler's scores, so these stand in for them, with the weights
-of its plugins: 3 for taints, and 2 each for node affinity, pod affinity and spread.
+of its plugins: 3 for taints, and 2 each for node affinity, pod affinity and spread. Its default
+spreading of replicas is here too, though it counts for less: only among equally aligned nodes.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
-from numafit.kube.objects import ClusterNode, ClusterPod
+from msgspec import Struct
+
+from numafit.kube.objects import ZONE, ClusterNode, ClusterPod, Controller, Service
 from numafit.kube.selectors import LabelSelector, Spread
 
-# Pods with their nodes, those in flight included: at least all that the selector matches.
-Neighbours = Callable[[LabelSelector], Iterable[tuple[ClusterPod, ClusterNode]]]
+# Pods with their nodes, those in flight included: at least all that the selector matches, or
+# that the controller owns.
+Neighbours = Callable[[LabelSelector | Controller], Iterable[tuple[ClusterPod, ClusterNode]]]
+
+_REPLICATING = ("ReplicaSet", "ReplicationController", "StatefulSet")
+
+
+class Replicas(Struct, frozen=True):
+    """Where a pod's fellow replicas are, weighted as PodTopologySpread weighs them."""
+
+    by_node: dict[str, float]
+    by_zone: dict[str | None, float]
+
+    def near(self, node: str, zone: str | None) -> float:
+        return self.by_node.get(node, 0.0) + self.by_zone.get(zone, 0.0)
+
+    def narrowed(self, nodes: set[str]) -> "Replicas":
+        return Replicas({n: self.by_node[n] for n in nodes if n in self.by_node}, self.by_zone)
+
+
+def replicas_of(
+    pod: ClusterPod, services: Iterable[Service], neighbours: Neighbours, nodes: int, zones: int
+) -> Replicas | None:
+    """Fellows have its ReplicaSet or StatefulSet, and all of its Services. None if it has none."""
+    owner = pod.controller
+    if pod.constraints.spread or pod.gang or (owner and owner.kind == "Job"):
+        return None
+    owner = owner if owner and owner.kind in _REPLICATING else None
+    labels: dict[str, str] = {}
+    for service in services:
+        if service.namespace == pod.namespace and service.selector.items() <= pod.labels.items():
+            labels |= service.selector
+    if not (owner or labels):
+        return None
+
+    by_node, by_zone = dict[str, float](), dict[str | None, float]()
+    node_weight, zone_weight = math.log(nodes + 2), math.log(zones + 2)
+    for other, node in neighbours(owner or LabelSelector(labels)):
+        is_fellow = (
+            other.uid != pod.uid
+            and other.namespace == pod.namespace
+            and not other.terminating
+            and owner in (None, other.controller)
+            and labels.items() <= other.labels.items()
+        )
+        if is_fellow:
+            by_node[node.name] = by_node.get(node.name, 0) + node_weight
+            if zone := node.labels.get(ZONE):
+                by_zone[zone] = by_zone.get(zone, 0) + zone_weight
+    return Replicas(by_node, by_zone) if by_node else None
 
 
 def has_preferences(pod: ClusterPod) -> bool:

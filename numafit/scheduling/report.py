@@ -2,16 +2,17 @@
 
 from msgspec import Struct
 
-from numafit.kube.objects import ClusterNode, ClusterPod
+from numafit.kube.objects import ClusterNode, ClusterPod, Service
 from numafit.kube.request import PodRequest
 from numafit.kube.usage import Usage
+from numafit.kubelet.free import Allocation, FreeResources
 from numafit.kubelet.model import KubeletModel, kubelet_model
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.machine.score import Score
 from numafit.machine.topology import Topology
+from numafit.scheduling.explain import Verdict
 from numafit.scheduling.fleet import Strategy
-from numafit.scheduling.rule import Verdict
 
 
 class Machine(Struct, frozen=True):
@@ -51,6 +52,8 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     spec: ClusterNode | None = None
     machine: int | None = None  # its place in `machines`
     free_memory: dict[int, dict[str, int]] | None = None  # bytes, by NUMA node and resource
+    free_resources: FreeResources | None = None  # where kubelet also assigns memory or devices
+    max_spacer: int = 0  # CPUs; 0 if its kubelet is not being steered
 
 
 class PodReport(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -60,6 +63,7 @@ class PodReport(Struct, frozen=True, omit_defaults=True, gc=False):
     held: CpuSet = NO_CPUS  # those, and what its init containers strand
     in_flight: bool = False  # so that `cpus` is a prediction
     usage: Usage | None = None
+    allocation: Allocation | None = None  # where that is more than `held`
 
 
 class SplitPod(Struct, frozen=True):
@@ -73,6 +77,27 @@ class Demand(Struct, frozen=True):
     cpus: int
 
 
+class GangReport(Struct, frozen=True, kw_only=True):
+    """A gang that has yet to be bound."""
+
+    namespace: str
+    name: str
+    size: int
+    members: int  # those that exist, and are not gated
+    bound: int
+    reserved: int
+    reason: str  # incomplete, mixed_sizes, no_room, backing_off or reserved
+    message: str
+    waiting_seconds: float
+
+
+class Steering(Struct, frozen=True):
+    spacer_namespace: str
+    priority_class: str | None
+    max_spacer: int  # CPUs
+    problem: str | None = None  # why spacers are being refused, if they are
+
+
 class ClusterReport(Struct, frozen=True, kw_only=True):
     time: float
     nodes: tuple[NodeReport, ...]
@@ -84,10 +109,14 @@ class ClusterReport(Struct, frozen=True, kw_only=True):
     predictions: dict[str, int] = {}
     reservations: int = 0
     waiting: int = 0
+    unattended: int = 0  # pods that wait while kube-scheduler seems to be down
+    steering: Steering | None = None
+    gangs: tuple[GangReport, ...] = ()
     worst_pods: tuple[SplitPod, ...] = ()
     # The rest is left out of a brief report.
     machines: tuple[Machine, ...] = ()
     demand: tuple[Demand, ...] = ()
+    services: tuple[Service, ...] = ()
     pods: tuple[PodReport, ...] | None = None
 
 
@@ -100,3 +129,5 @@ class Explanation(Struct, frozen=True, kw_only=True):
     offered: int  # the nodes that passed the scheduler's own filters
     nodes: tuple[Verdict, ...]  # the best first; of a large cluster, the front of each rank
     notes: tuple[str, ...]
+    spacers: tuple[int, ...] = ()  # the CPUs of those that it was bound behind
+    gang: GangReport | None = None

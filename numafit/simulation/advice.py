@@ -12,7 +12,8 @@ from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.kubelet.reserved import allocatable_millicpus
 from numafit.kubelet.settings import KubeletSettings
-from numafit.simulation.cluster import SimulatedNode
+from numafit.machine.cpuset import NO_CPUS
+from numafit.simulation.cluster import empty_node
 from numafit.simulation.policies import DEFAULT
 from numafit.simulation.results import Summary
 from numafit.simulation.run import simulate
@@ -115,7 +116,7 @@ def _try(trial: Trial, setting: Setting, stream: Sequence[Arrival], with_default
 
 
 def _first_pods(spec: NodeSpec, size: int) -> list[str]:
-    room, pods = FreeResources(SimulatedNode.empty(spec).free), list[str]()
+    room, pods = empty_node(spec).free or FreeResources(NO_CPUS), list[str]()
     while len(pods) < 4 and (next_pod := predict(spec.model, room, simple_pod(size * 1000))).cpus:
         room = next_pod.free
         pods.append(str(next_pod.cpus))

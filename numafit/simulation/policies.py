@@ -1,47 +1,39 @@
-"""Our rule, and the simpler ones that it is measured against."""
+"""Simpler rules than ours, to measure it against. None of them steers, or heeds a requirement."""
 
 from collections.abc import Callable, Sequence
 
-from numafit.kubelet.free import FreeResources
-from numafit.scheduling.costs import PendingPod
-from numafit.scheduling.fit import Tier, fit_of, size_of
-from numafit.scheduling.fleet import Fleet
-from numafit.scheduling.rule import choose
-from numafit.simulation.cluster import SimulatedNode
+from numafit.kube.request import PodRequest
+from numafit.scheduling.fit import Alignment, fit_of
+from numafit.scheduling.node_state import NodeState
 
 OURS, DEFAULT = "numafit", "least-allocated"
 
 # Given the nodes that have the requests to spare, as kube-scheduler's filters leave them.
-Policy = Callable[[Fleet, PendingPod, Sequence[SimulatedNode]], str | None]
-
-
-def _ours(fleet: Fleet, ask: PendingPod, nodes: Sequence[SimulatedNode]) -> str | None:
-    return choose(fleet, ask, {node.spec.name for node in nodes}).node
+Policy = Callable[[PodRequest, Sequence[NodeState]], str | None]
 
 
 def _by_allocation(sign: int) -> Policy:
-    def policy(_: Fleet, __: PendingPod, nodes: Sequence[SimulatedNode]) -> str | None:
-        return min(nodes, key=lambda node: sign * node.spare_millicpus).spec.name
+    def policy(_: PodRequest, nodes: Sequence[NodeState]) -> str | None:
+        return min(nodes, key=lambda node: sign * node.unrequested.cpus).name
 
     return policy
 
 
-def _by_prediction(rank: Callable[[Tier, SimulatedNode], tuple[int, ...]]) -> Policy:
-    def policy(_: Fleet, ask: PendingPod, nodes: Sequence[SimulatedNode]) -> str | None:
-        size, ranks = size_of(ask.pod, False), {}
+def _by_prediction(rank: Callable[[Alignment, int], tuple[int, ...]]) -> Policy:
+    def policy(pod: PodRequest, nodes: Sequence[NodeState]) -> str | None:
+        ranks = {}
         for node in nodes:
-            model = node.spec.model if node.spec.model.pins else None
-            if tier := fit_of(model, FreeResources(node.free), size).tier:
-                ranks[node.spec.name] = tier.blind, *rank(tier, node)
+            if alignment := fit_of(node, pod).alignment:
+                ranks[node.name] = alignment.unpredicted, *rank(alignment, node.unrequested.cpus)
         return min(ranks, key=ranks.__getitem__, default=None)
 
     return policy
 
 
-POLICIES: dict[str, Policy] = {
-    OURS: _ours,
+SIMPLER: dict[str, Policy] = {
     DEFAULT: _by_allocation(-1),
     "most-allocated": _by_allocation(1),
-    "fewest-numa": _by_prediction(lambda tier, node: (tier.numa_excess, -node.spare_millicpus)),
-    "greedy": _by_prediction(lambda t, node: (t.numa_excess, t.l3_excess, node.spare_millicpus)),
+    "fewest-numa": _by_prediction(lambda split, spare: (split.numa_excess, -spare)),
+    "greedy": _by_prediction(lambda split, spare: (split.numa_excess, split.l3_excess, spare)),
 }
+POLICIES = (OURS, *SIMPLER)

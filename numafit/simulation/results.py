@@ -17,6 +17,7 @@ class Landing(Struct, frozen=True, gc=False):
     size: int  # exclusive CPUs asked for
     aligned: bool | None = None
     rejected: str | None = None
+    spacers: tuple[int, ...] = ()  # their CPUs, in the order of their admission
 
 
 class Moment(Struct, frozen=True, gc=False):
@@ -35,6 +36,7 @@ class Summary(Struct, frozen=True, kw_only=True):
     split_ratio: float | None  # of the placed pods that are pinned
     largest_unplaced_ratio: float | None  # of the pods of the largest size
     mean_nodes_in_use: float | None
+    steered: int = 0  # pods that needed a spacer
 
 
 class Outcome(Struct, frozen=True):
@@ -60,4 +62,5 @@ def summarize(policy: str, landings: Sequence[Landing], mean_nodes: float | None
         split_ratio=round(judged.count(False) / len(judged), 5) if judged else None,
         largest_unplaced_ratio=round(sum(stranded) / len(stranded), 5) if stranded else None,
         mean_nodes_in_use=None if mean_nodes is None else round(mean_nodes, 2),
+        steered=sum(bool(landing.spacers) for landing in landings),
     )

@@ -1,15 +1,21 @@
 """Playing a scenario's commands in order. A policy sees only the past."""
 
 import heapq
-from collections.abc import Callable
-from itertools import count
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count, groupby
 
 from numafit.kube.request import largest_first
+from numafit.kube.resources import Resources
+from numafit.kube.spacer import MAX_SPACER_CPUS
 from numafit.machine.score import score
-from numafit.scheduling.costs import PendingPod
+from numafit.scheduling.choice import choose
 from numafit.scheduling.fleet import Fleet, Strategy
-from numafit.simulation.cluster import SimulatedNode, SimulatedPod
-from numafit.simulation.policies import OURS, POLICIES
+from numafit.scheduling.gangs import Members, plan_gang
+from numafit.scheduling.node_state import NOTHING, NodeState
+from numafit.scheduling.ranking import PendingPod
+from numafit.simulation.cluster import SimulatedNode, SimulatedPod, empty_node
+from numafit.simulation.policies import OURS, SIMPLER
 from numafit.simulation.results import Landing, Moment, Outcome, summarize
 from numafit.simulation.scenario import (
     AddNode,
@@ -30,19 +36,26 @@ def simulate(
     policy: str = OURS,
     strategy: Strategy = "pack",
     on_progress: Callable[[float], None] = lambda _: None,
+    steer: bool = False,
+    max_spacer: int = MAX_SPACER_CPUS,
 ) -> Outcome:
-    return Simulation(scenario, policy, strategy).run(on_progress)
+    """Only our own policy steers."""
+    max_spacer = max_spacer if steer and policy == OURS else 0
+    return Simulation(scenario, policy, strategy, max_spacer).run(on_progress)
 
 
 class Simulation:
-    def __init__(self, scenario: Scenario, policy: str, strategy: Strategy = "pack") -> None:
-        self._commands, self._policy, self._fleet = scenario.commands, policy, Fleet(strategy)
+    def __init__(
+        self, scenario: Scenario, policy: str, strategy: Strategy = "pack", max_spacer: int = 0
+    ) -> None:
+        self._commands, self._policy, self._max_spacer = scenario.commands, policy, max_spacer
+        self._fleet = Fleet(strategy, steers=max_spacer > 0)
         self.nodes: dict[str, SimulatedNode] = {}
         self._pods: dict[str, SimulatedPod] = {}
         self._ends: list[tuple[float, int, SimulatedPod]] = []
         self._order = count()
         self._changed: set[str] = set()
-        self._bursting: set[str] = set()
+        self._bursting: set[str] = set()  # nodes with a pod that can use more than it requests
         self._landings: list[Landing] = []
         self._log: list[str] = []
         self._now = 0.0
@@ -51,32 +64,31 @@ class Simulation:
             self._add_node(spec)
 
     def run(self, on_progress: Callable[[float], None] = lambda _: None) -> Outcome:
-        timeline, every = [], max(1, len(self._commands) // _MOMENTS)
-        for done, command in enumerate(self._commands, 1):
-            while self._ends and self._ends[0][0] <= command.at:
+        steps = list(_with_gangs_together(self._commands))
+        timeline, every = [], max(1, len(steps) // _MOMENTS)
+        for done, commands in enumerate(steps, 1):
+            while self._ends and self._ends[0][0] <= commands[0].at:
                 self._now, _, pod = heapq.heappop(self._ends)
                 self._remove(pod, "ends")
-            self._now = command.at
-            self._obey(command)
-            if done % every == 0 or done == len(self._commands):
+            self._now = commands[0].at
+            self._obey(commands)
+            if done % every == 0 or done == len(steps):
                 share = self._split / self._pinned if self._pinned else None
                 timeline.append(Moment(self._now, share, self._in_use))
-                on_progress(done / len(self._commands))
+                on_progress(done / len(steps))
         mean = self._in_use_at_arrivals / len(self._landings) if self._landings else None
-        return Outcome(
-            self._landings, summarize(self._policy, self._landings, mean), timeline, self._log
-        )
+        summary = summarize(self._policy, self._landings, mean)
+        return Outcome(self._landings, summary, timeline, self._log)
 
-    def _obey(self, command: Command) -> None:
-        match command:
+    def _obey(self, commands: Sequence[Command]) -> None:
+        match command := commands[0]:
             case AddPod():
-                pod = self._pods[command.pod] = SimulatedPod(command, [(command.at, command.load)])
-                self._fleet.note_demand(command.request)
-                self._place(pod, PendingPod(command.request, command.require))
-                if command.runs_for is not None:
-                    heapq.heappush(
-                        self._ends, (command.at + command.runs_for, next(self._order), pod)
-                    )
+                pods = [self._create(each) for each in commands if isinstance(each, AddPod)]
+                if command.gang and self._policy == OURS:
+                    self._place_gang(pods)
+                else:
+                    for pod in pods:
+                        self._place(pod)
             case RemovePod():
                 self._remove(self._pods[command.pod], "is removed")
             case SetLoad():
@@ -88,8 +100,15 @@ class Simulation:
             case LoseNode():
                 self._lose(command)
 
+    def _create(self, command: AddPod) -> SimulatedPod:
+        pod = self._pods[command.pod] = SimulatedPod(command, [(command.at, command.load)])
+        self._fleet.note_demand(command.request.exclusive_cpus)
+        if command.runs_for is not None:
+            heapq.heappush(self._ends, (command.at + command.runs_for, next(self._order), pod))
+        return pod
+
     def _add_node(self, spec: NodeSpec) -> None:
-        self.nodes[spec.name] = SimulatedNode.empty(spec)
+        self.nodes[spec.name] = SimulatedNode(spec, empty_node(spec, self._max_spacer))
         self._changed.add(spec.name)
 
     def _lose(self, command: LoseNode) -> None:
@@ -98,37 +117,75 @@ class Simulation:
         self._in_use -= bool(node.pods)
         self._say(f"{command.node} {'fails' if command.how == 'fail' else 'is drained'}")
         for pod in sorted(node.pods.values(), key=lambda pod: largest_first(pod.spec.request)):
-            pod.node, mean = None, pod.mean_millicpus(self._now)
-            self._place(pod, PendingPod(pod.spec.request, pod.spec.require, mean_millicpus=mean))
+            pod.node = None
+            self._place(pod, Resources(pod.mean_millicpus(self._now)))
 
-    def _place(self, pod: SimulatedPod, ask: PendingPod) -> None:
-        if self._policy == OURS:
-            for name in (self._changed | self._bursting) & self.nodes.keys():
-                self._fleet.put(self.nodes[name].candidate(self._now))
-            self._changed.clear()
-        fitting = [node for node in self.nodes.values() if node.fits(ask.pod)]
-        chosen = POLICIES[self._policy](self._fleet, ask, fitting) if fitting else None
-        self._landings.append(self._land(pod, self.nodes[chosen] if chosen else None))
+    def _place(self, pod: SimulatedPod, use: Resources = NOTHING) -> None:
+        request, fitting = pod.spec.request, self._fitting(pod.spec)
+        if not fitting:
+            self._land(pod, None)
+        elif self._policy == OURS:
+            pending = PendingPod(request, pod.spec.require, use=use)
+            choice = choose(self._current_fleet(), pending, {node.name for node in fitting})
+            self._land(pod, choice.node, choice.spacer)
+        else:
+            self._land(pod, SIMPLER[self._policy](request, fitting))
+
+    def _place_gang(self, pods: list[SimulatedPod]) -> None:
+        by_kind = defaultdict(list)
+        for pod in pods:
+            by_kind[pod.spec.request, pod.spec.require, pod.spec.nodes].append(pod)
+        groups = [
+            Members(request, len(alike), self.nodes if nodes is None else nodes, require)
+            for (request, require, nodes), alike in by_kind.items()
+        ]
+        plan = plan_gang(self._current_fleet().nodes, groups)
+        if not plan.is_whole:
+            for pod in pods:
+                self._land(pod, None)
+            return
+        unplaced = [iter(alike) for alike in by_kind.values()]
+        for place in plan.places:
+            self._land(next(unplaced[place.group]), place.node, place.spacer)
+
+    def _fitting(self, pod: AddPod) -> list[NodeState]:
+        fitting = [node.state for node in self.nodes.values() if node.state.fits(pod.request)]
+        return fitting if pod.nodes is None else [n for n in fitting if n.name in pod.nodes]
+
+    def _current_fleet(self) -> Fleet:
+        for name in (self._changed | self._bursting) & self.nodes.keys():
+            node = self.nodes[name]
+            self._fleet.put(node.with_mean_use(self._now) if name in self._bursting else node.state)
+        self._changed.clear()
+        return self._fleet
+
+    def _land(self, pod: SimulatedPod, where: str | None, spacer: int = 0) -> None:
+        self._landings.append(self._admit(pod, where, spacer))
         self._in_use_at_arrivals += self._in_use
 
-    def _land(self, pod: SimulatedPod, node: SimulatedNode | None) -> Landing:
+    def _admit(self, pod: SimulatedPod, where: str | None, spacer: int) -> Landing:
         name, size = pod.spec.pod, pod.spec.request.exclusive_cpus
-        if node is None:
+        if where is None:
             self._say(f"{name} fits nowhere")
             return Landing(name, None, None, self._now, size)
-        where, prediction = node.spec.name, node.admit(pod)
-        if prediction.rejected:
+        node = self.nodes[where]
+        prediction = node.admit(pod, spacer)
+        if prediction and prediction.rejected:
             self._say(f"{name} is rejected by {where}: {prediction.rejected}")
             return Landing(name, where, None, self._now, size, rejected=prediction.rejected)
         self._in_use += len(node.pods) == 1
         self._note_change(node)
-        if not prediction.cpus:
+        if not (prediction and prediction.cpus):
             self._say(f"{name} runs on {where}, in the shared pool")
             return Landing(name, where, None, self._now, size)
+
         aligned = score(node.spec.model.topology, prediction.cpus).aligned
-        self._pinned, self._split = self._pinned + 1, self._split + (aligned is False)
-        self._say(f"{name} runs on {where}, CPUs {prediction.cpus}{'' if aligned else ', split'}")
-        return Landing(name, where, prediction.cpus, self._now, size, aligned)
+        self._pinned += 1
+        self._split += aligned is False
+        how = ("" if aligned else ", split") + (f", behind a spacer of {spacer}" if spacer else "")
+        self._say(f"{name} runs on {where}, CPUs {prediction.cpus}{how}")
+        spacers = (spacer,) if spacer else ()
+        return Landing(name, where, prediction.cpus, self._now, size, aligned, spacers=spacers)
 
     def _remove(self, pod: SimulatedPod, how: str) -> None:
         if node := pod.node:
@@ -139,7 +196,21 @@ class Simulation:
 
     def _note_change(self, node: SimulatedNode) -> None:
         self._changed.add(node.spec.name)
-        (self._bursting.add if node.bursting else self._bursting.discard)(node.spec.name)
+        if any(pod.can_burst for pod in node.pods.values()):
+            self._bursting.add(node.spec.name)
+        else:
+            self._bursting.discard(node.spec.name)
 
     def _say(self, what: str) -> None:
         self._log.append(f"{self._now:>9.1f}  {what}")
+
+
+def _with_gangs_together(commands: Sequence[Command]) -> Iterator[list[Command]]:
+    def gang_of(command: Command) -> tuple[float, str] | None:
+        return (command.at, command.gang) if isinstance(command, AddPod) and command.gang else None
+
+    for gang, in_a_row in groupby(commands, gang_of):
+        if gang:
+            yield list(in_a_row)
+        else:
+            yield from ([command] for command in in_a_row)

@@ -9,9 +9,10 @@ from tests.support.programs import NUMAFIT, fetch, fetch_json, free_port, wait_f
 
 
 class Cluster:
-    def __init__(self, plane):
+    def __init__(self, plane, steer=False):
         self.plane, self.api, self.machines = plane, plane.api, {}
-        self.documents = list(map(self.api.create, chart.render(chart.EVERYTHING)))
+        values = chart.EVERYTHING | {"scheduler": chart.EVERYTHING["scheduler"] | {"steer": steer}}
+        self.documents = list(map(self.api.create, chart.render(values)))
         self.kubeconfig = plane.account_kubeconfig("numafit", "numafit-scheduler")
         self.verb_port, self.status_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.status_port}"
@@ -60,7 +61,9 @@ class Cluster:
         config = yaml.safe_load(
             chart.find(self.documents, "ConfigMap", "scheduler")["data"]["config.yaml"]
         )
-        config["extenders"][0] |= {"urlPrefix": f"http://127.0.0.1:{self.verb_port}"} | extender
+        for entry in config["extenders"]:
+            entry["urlPrefix"] = extender.get("urlPrefix", f"http://127.0.0.1:{self.verb_port}")
+        config["extenders"][0] |= extender
         return config | {"clientConnection": client or {}}
 
     def start_extender(self):

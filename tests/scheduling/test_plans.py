@@ -37,7 +37,7 @@ def test_rebalancing_milan_after_the_default_scheduler():
     simulation = Simulation(parse_scenario(scenario("milan", 1))[0], "least-allocated")
     simulation.run()
     held = {
-        name: {p.spec.pod: str(p.held) for p in node.pods.values()}
+        name: {p.spec.pod: str(p.allocation.cpus) for p in node.pods.values()}
         for name, node in simulation.nodes.items()
     }
     pods = {
@@ -195,7 +195,7 @@ def test_missing_data_is_never_idleness():
     fed.record("a", pod_usage=means, idle="4-7", busy="1-3", unknown="8-55")
     for name, cpus in (("idle", 4), ("busy", 3), ("unknown", 48)):
         fed.bind(running(name, cpus), "a")
-    fed.view.put_pod(pod("next", 4))
+    fed.mirror.put_pod(pod("next", 4))
     found = [
         (one.pod.name, one.largest_aligned, one.waiting_pods) for one in idle_pods(fed.report(), 0)
     ]

@@ -1,21 +1,23 @@
-"""An extender's view, fed by hand and on a fake clock."""
+"""An extender's mirror and reservations, fed by hand and on a fake clock."""
 
 import asyncio
-from types import SimpleNamespace
 
 from msgspec.structs import replace
 
 from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
+from numafit.cluster.mirror import Mirror
+from numafit.cluster.status import cluster_report
 from numafit.extender.decide import Decider
-from numafit.extender.service import ExtenderSettings
-from numafit.extender.status import cluster_report
-from numafit.extender.view import ClusterView
+from numafit.extender.predictions import Predictions
+from numafit.extender.reservations import Reservations
+from numafit.kube.request import simple_pod
 from numafit.kubelet.records import CpuRecord
 from numafit.kubelet.settings import parse_settings
 from numafit.machine.cpuset import CpuSet
 from numafit.observe.node import Kubelet
 from numafit.render.json import decode, encode
 from numafit.render.state import AgentState
+from numafit.scheduling.report import Demand, Steering
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 
@@ -37,11 +39,13 @@ def pod(name, cpu, memory="1Gi", status=None, owner=None, **more):
 
 
 class Fed:
-    def __init__(self, *nodes, topology=STUDY, **settings):
+    def __init__(self, *nodes, topology=STUDY, max_spacer=0, **settings):
         self.now, self.topology = 1000.0, topology
         self.settings = parse_settings(STUDY_KUBELET | settings)
-        self.view = ClusterView(clock=lambda: self.now)
-        self.decider = Decider(self.view, lambda _: True)
+        self.mirror = Mirror(clock=lambda: self.now)
+        self.reservations = Reservations(self.mirror, max_spacer=max_spacer)
+        self.predictions = Predictions(self.reservations)
+        self.decider = Decider(self.reservations, lambda _: True)
         for name in nodes:
             self.add_node(name)
             self.record(name)
@@ -49,7 +53,7 @@ class Fed:
     def add_node(self, name, **changes):
         cpus = len(self.topology.cpus - self.settings.reserved_system_cpus)
         node = cluster_node(decode(encode(objects.node(name, cpus)), ApiNode))
-        self.view.put_node(replace(node, **changes))
+        self.mirror.put_node(replace(node, **changes))
 
     def record(self, node, pool=None, usage=None, pod_usage=None, **held):
         """Keywords are UIDs, each with the CPU list of its one container."""
@@ -63,28 +67,41 @@ class Fed:
             usage=usage,
             pod_usage=pod_usage or {},
         )
-        self.view.put_state(node, state)
+        self.mirror.put_state(node, state)
 
     def select(self, wanted, *offered):
-        self.view.put_pod(wanted)
-        return self.decider.select(wanted, set(offered or self.view.ledgers))
+        self.mirror.put_pod(wanted)
+        return self.decider.select(wanted, set(offered or self.mirror.nodes))
 
     def bind(self, wanted, node, **changes):
-        self.view.put_pod(replace(wanted, node=node, **changes))
+        self.mirror.put_pod(replace(wanted, node=node, **changes))
+
+    def node_for(self, wanted, *offered):
+        (node,) = self.select(wanted, *offered).nodes or [None]
+        return node
 
     def free(self, node):
-        room = self.view.fleet.nodes[node].room
-        return room and str(room.cpus)
+        free = self.reservations.fleet.nodes[node].free
+        return free and str(free.cpus)
 
     def wait(self, seconds):
         self.now += seconds
-        self.view.expire(is_current=True)
+        self.mirror.expire()
+        self.reservations.expire(is_current=True)
 
     def woken(self):
-        return [waiting.name for waiting in self.decider.due_to_wake()]
+        self.decider.tick()
+        to_wake, self.decider.outbox.to_wake = self.decider.outbox.to_wake, {}
+        return [waiting.name for waiting in to_wake.values()]
+
+    def events(self):
+        return [(e["involvedObject"]["name"], e["reason"]) for e in self.decider.outbox.events]
 
     def report(self):
-        extender = SimpleNamespace(
-            view=self.view, decider=self.decider, settings=ExtenderSettings(), api_problem=None
+        report = asyncio.run(cluster_report(self.mirror, None, False, self.reservations.view))
+        demand, largest = self.reservations.fleet.demand.items(), self.reservations.max_spacer
+        return replace(
+            report,
+            demand=tuple(Demand(simple_pod(size * 1000), cpus) for size, cpus in demand),
+            steering=Steering("numafit-spacers", None, largest) if largest else None,
         )
-        return asyncio.run(cluster_report(extender, brief=False))

@@ -55,3 +55,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The extender is answering from an old view of the cluster."
+      - alert: NumafitSchedulerSilent
+        expr: max(numafit_extender_unattended_pods) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Pods wait for numafit's kube-scheduler, which is not scheduling them."
+      - alert: NumafitSpacersFailing
+        expr: sum(increase(numafit_spacer_failures_total[15m])) > 5
+        labels: {severity: warning}
+        annotations:
+          summary: "Pods are bound without the spacers that would align them. `numafit doctor` says why."

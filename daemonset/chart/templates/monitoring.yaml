@@ -32,7 +32,11 @@ kind: PrometheusRule
 metadata:
   {{- include "numafit.monitoringMetadata" (list . "monitoring" "alerts") | nindent 2 }}
 spec:
-  {{- .Files.Get "files/alerts.yaml" | nindent 2 }}
+  {{- $groups := (.Files.Get "files/alerts.yaml" | fromYaml).groups }}
+  {{- if .Values.scheduler.enabled }}
+  {{- $groups = concat $groups (.Files.Get "files/scheduler-alerts.yaml" | fromYaml).groups }}
+  {{- end }}
+  groups: {{- toYaml $groups | nindent 4 }}
 {{- end }}
 {{- if .Values.monitoring.dashboard }}
 ---

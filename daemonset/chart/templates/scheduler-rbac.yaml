@@ -5,7 +5,7 @@ kind: ServiceAccount
 metadata:
   {{- include "numafit.metadata" (list . "scheduler") | nindent 2 }}
 ---
-# The extender's one write: an annotation that wakes a waiting pod.
+# For the annotation that wakes a waiting pod. Bindings and Events are system:kube-scheduler's rights.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:

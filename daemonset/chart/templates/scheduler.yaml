@@ -17,6 +17,12 @@ extenders:
     nodeCacheCapable: true
     ignorable: false
     httpTimeout: 10s
+  {{- if .Values.scheduler.steer }}
+  - urlPrefix: http://127.0.0.1:9821
+    bindVerb: bind
+    ignorable: false  # or the scheduler would bind a pod that we refuse to
+    httpTimeout: 10m  # a bind waits for its turn, and for the rest of its gang
+  {{- end }}
 {{- end }}
 {{- if .Values.scheduler.enabled }}
 {{- $scheme := include "numafit.scheme" . }}
@@ -67,6 +73,14 @@ spec:
             - --agent-namespace={{ .Release.Namespace }}
             - --scheduler-name={{ .Values.scheduler.name }}
             - --strategy={{ .Values.scheduler.strategy }}
+            {{- if .Values.scheduler.steer }}
+            - --steer
+            - --spacer-namespace={{ include "numafit.spacerNamespace" . }}
+            - --spacer-priority-class={{ include "numafit.spacerNamespace" . }}
+            {{- with .Values.scheduler.maxSpacerCpus }}
+            - --max-spacer-cpus={{ . }}
+            {{- end }}
+            {{- end }}
             {{- with include "numafit.securityArgs" (list . "serves" "calls") }}{{ trim . | nindent 12 }}{{ end }}
             {{- with .Values.scheduler.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:

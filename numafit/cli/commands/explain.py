@@ -11,8 +11,8 @@ from numafit.clients.status import StatusPort
 from numafit.kube.quantity import counted
 from numafit.phrases import printable
 from numafit.render.terminal.output import say, say_table, span, verdict
+from numafit.scheduling.explain import Verdict
 from numafit.scheduling.report import Explanation
-from numafit.scheduling.rule import Verdict
 
 _MOST_ROWS = 15
 
@@ -32,30 +32,35 @@ def command(
         where = prefix or namespace or (api.namespace if api else None) or "default"
         return await status.get(f"/v1/explain/{quote(where, '')}/{quote(name)}", Explanation)
 
-    told = connection.run(ask)
+    explanation = connection.run(ask)
     if output.is_data:
-        output.print(told)
+        output.print(explanation)
         return
     headline = Text.assemble(
-        (printable(told.pod), "bold"),
-        printable(f" is on {told.node}" if told.node else " has no node"),
+        (printable(explanation.pod), "bold"),
+        printable(f" is on {explanation.node}" if explanation.node else " has no node"),
     )
-    if told.placement:
-        headline += Text.assemble(f", CPUs {told.placement.cpus}, ", verdict(told.placement))
-    say(headline + (f" (it requires {told.require})" if told.require else ""))
-    if told.nodes:
-        when = "When it was placed" if told.as_of == "decision" else "Now"
-        say("", f"{when}, of {counted(told.offered, 'node')} with room:")
-        chosen = told.node if told.as_of == "decision" else None
-        best = next((v for v in told.nodes if v.node == chosen), told.nodes[0])
-        rows = [_row(node, best, chosen) for node in told.nodes[:_MOST_ROWS]]
+    if explanation.placement:
+        headline += Text.assemble(
+            f", CPUs {explanation.placement.cpus}, ", verdict(explanation.placement)
+        )
+    for cpus in explanation.spacers:
+        headline += f", behind a spacer of {counted(cpus, 'CPU')}"
+    say(headline + (f" (it requires {explanation.require})" if explanation.require else ""))
+    if explanation.nodes:
+        when = "When it was placed" if explanation.as_of == "decision" else "Now"
+        say("", f"{when}, of {counted(explanation.offered, 'node')} with room:")
+        chosen = explanation.node if explanation.as_of == "decision" else None
+        best = next((v for v in explanation.nodes if v.node == chosen), explanation.nodes[0])
+        rows = [_row(node, best, chosen) for node in explanation.nodes[:_MOST_ROWS]]
         say_table(("NODE", "WOULD GET", "L3", "NUMA", "OUTCOME"), rows)
-    for note in told.notes:
+    for note in explanation.notes:
         say("", note)
 
 
 def _row(node: Verdict, best: Verdict, chosen: str | None) -> tuple[str | Text, ...]:
     outcome = "chosen" if node.node == chosen else _why_not(node, best)
+    outcome += "".join(f", with a spacer of {cpus}" for cpus in node.spacers)
     outcome += f" ({node.detail})" if node.detail else ""
     if (placement := node.placement) is None:
         return node.node, "", "", "", outcome
@@ -76,10 +81,14 @@ def _why_not(node: Verdict, best: Verdict) -> str:
         return "more split"
     if best.has_headroom and not node.has_headroom:
         return "too busy on its 20-minute means"
+    if node.replicas > best.replicas:
+        return "nearer to its fellow replicas"
     if node.cost == best.cost:
         return "as good, but later by name"
     if (node.cost or 0) < (best.cost or 0):
         return "passed over: approximate, still admitting, or it had rejected this workload"
     if (node.look_ahead or 0) > (best.look_ahead or 0):
         return "would use up scarce aligned room"
+    if node.spacers and not best.spacers:
+        return "not aligned as it stands"
     return "a worse fit"

@@ -2,7 +2,6 @@ import asyncio
 import gc
 import logging
 import resource
-from collections import Counter
 from typing import Annotated
 
 import typer
@@ -11,6 +10,7 @@ from numafit.cli import options
 from numafit.clients.endpoint import Credentials, is_url
 from numafit.errors import InputError
 from numafit.inputs.token import read_token
+from numafit.kube.spacer import MAX_SPACER_CPUS
 
 log = logging.getLogger(__name__)
 
@@ -35,6 +35,16 @@ def command(
     scheduler_name: Annotated[
         str, typer.Option(metavar="NAME", help="The schedulerName that reaches us, for plans.")
     ] = "numafit",
+    steer: Annotated[
+        bool, typer.Option("--steer", help="Bind pods, steer kubelet with spacers, place gangs.")
+    ] = False,
+    spacer_namespace: Annotated[
+        str, typer.Option(metavar="NAME", help="Where spacers are created.")
+    ] = "numafit-spacers",
+    spacer_priority_class: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A PriorityClass below -10, for spacers.")
+    ] = None,
+    max_spacer_cpus: options.MaxSpacer = MAX_SPACER_CPUS,
     token_file: options.TokenFile = None,
     ca_file: options.CaFile = None,
     tls_cert: options.TlsCert = None,
@@ -44,16 +54,22 @@ def command(
     # Imported here, so that `numafit --help` does not wait for them.
     import uvloop
 
-    from numafit.api.extender import status_app, verbs_app
+    from numafit.api.extender import extender_status_app, verbs_app
     from numafit.api.serve import Listener, serve
     from numafit.cli.serving import listener
     from numafit.clients.agents import Agents
     from numafit.clients.kubernetes import Kubernetes
+    from numafit.cluster.follower import Discovery
     from numafit.extender.service import Extender, ExtenderSettings
 
     scheme = "https" if ca_file else "http"
     settings = ExtenderSettings(
-        strategy, scheduler_name, _agents(agent or []), agent_namespace, scheme
+        strategy,
+        scheduler_name,
+        Discovery(_agents(agent or []), agent_namespace, scheme),
+        max_spacer_cpus if steer else 0,
+        spacer_namespace,
+        spacer_priority_class,
     )
     status = listener(status_host, status_port, tls_cert, tls_key, token_file)
     credentials = Credentials(read_token(token_file) if token_file else None, ca_file)
@@ -62,10 +78,10 @@ def command(
 
     async def run() -> None:
         async with Kubernetes(kubeconfig, context) as api, Agents(credentials) as agents:
-            extender, requests = Extender(api, agents, settings), Counter[tuple[str, str]]()
+            extender = Extender(api, agents, settings)
             apps = [
-                (verbs_app(extender, requests), Listener("127.0.0.1", port)),
-                (status_app(extender, requests), status),
+                (verbs_app(extender), Listener("127.0.0.1", port)),
+                (extender_status_app(extender), status),
             ]
             # A full collection would walk the whole view, and little of it is ever garbage.
             gc.freeze()

@@ -9,6 +9,7 @@ from numafit.errors import InputError
 from numafit.inputs.scenario import load_scenario
 from numafit.inputs.sources import load_credentials
 from numafit.kube.quantity import counted
+from numafit.kube.spacer import MAX_SPACER_CPUS
 from numafit.phrases import printable
 from numafit.render.json import warning_keys
 from numafit.render.plot import plot_svg
@@ -33,6 +34,8 @@ def command(
     scenario: Annotated[Path, typer.Argument(metavar="SCENARIO", help="JSON or YAML.")],
     policy: Annotated[list[str] | None, typer.Option(metavar="NAME", help=_POLICY_HELP)] = None,
     strategy: options.StrategyFlag = "pack",
+    steer: options.Steer = False,
+    max_spacer_cpus: options.MaxSpacer = MAX_SPACER_CPUS,
     log: Annotated[bool, typer.Option("--log", help="Print what happens, line by line.")] = False,
     svg: options.Svg = None,
     token_file: options.TokenFile = None,
@@ -46,7 +49,7 @@ def command(
     outcomes = []
     for name in names:
         with progress(name) as advance:
-            outcomes.append(simulate(loaded, name, strategy, advance))
+            outcomes.append(simulate(loaded, name, strategy, advance, steer, max_spacer_cpus))
     if svg:
         write_file(svg, plot_svg(scenario.stem, outcomes).encode())
     first, summaries = outcomes[0], [outcome.summary for outcome in outcomes]
@@ -64,6 +67,9 @@ def command(
         say_table(
             ("POLICY", ">SPLIT", ">REJECTED", ">UNPLACED", ">NODES IN USE"), map(_row, summaries)
         )
+        for summary in summaries:
+            if steer and summary.policy == OURS:
+                say("", f"{counted(summary.steered, 'pod')} needed a spacer.")
     warn(doubts)
 
 

@@ -12,11 +12,12 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from numafit.kube.request import PodRequest
+from numafit.kubelet.admission import predict
 from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import NO_CPUS, CpuSet
-from numafit.machine.score import Score
-from numafit.scheduling.fit import fit_of, size_of
+from numafit.machine.score import Score, excess
+from numafit.scheduling.fit import pinned_part
 from numafit.scheduling.plans.board import Board, Place
 from numafit.scheduling.plans.plan import is_certain
 from numafit.scheduling.preferences import has_preferences
@@ -48,7 +49,7 @@ def best_move(
     board: Board, movable: list[Split], min_gain: float, is_safe: Callable[[Place], bool]
 ) -> PodReport | None:
     """One that lands aligned; or else one that lands better and opens aligned room for others."""
-    counts = Counter(size_of(split.told.pod.request, False) for split in split_pods(board))
+    counts = Counter(pinned_part(split.told.pod.request) for split in split_pods(board))
     wanted = frozenset((size, min(count, _DEPTH)) for size, count in counts.items())
     landings: dict[object, _Landing | None] = {}
     ranked = []
@@ -105,8 +106,8 @@ def _worth_of(model: KubeletModel, free: CpuSet, wanted: _Wanted) -> float:
     for size, count in wanted:
         room = FreeResources(free)
         for depth in range(count):
-            seen = fit_of(model, room, size)
-            if not (seen.aligned and seen.after):
+            seen = predict(model, room, size)
+            if seen.rejected or any(excess(model.topology, seen.cpus)):
                 break
-            worth, room = worth + 0.5**depth, seen.after
+            worth, room = worth + 0.5**depth, seen.free
     return worth

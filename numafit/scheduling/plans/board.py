@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from numafit.errors import InputError
 from numafit.kube.objects import ClusterNode, ClusterPod
-from numafit.kube.selectors import LabelSelector, NodeSelector
+from numafit.kube.resources import Resources
+from numafit.kube.selectors import NodeSelector
 from numafit.kube.usage import Usage
 from numafit.kubelet.admission import predict
 from numafit.kubelet.free import FreeResources
@@ -15,12 +16,12 @@ from numafit.kubelet.free_memory import FreeMemory
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import NO_CPUS
 from numafit.machine.score import Score, score
-from numafit.scheduling.costs import PendingPod
-from numafit.scheduling.fit import candidate_of
+from numafit.scheduling.choice import choose
 from numafit.scheduling.fleet import Fleet
+from numafit.scheduling.node_state import NodeState
 from numafit.scheduling.preferences import penalties
+from numafit.scheduling.ranking import PendingPod
 from numafit.scheduling.report import ClusterReport, PodReport
-from numafit.scheduling.rule import choose
 
 # By namespace and claim: the nodes that can reach its volume, or None if all can.
 Volumes = dict[tuple[str, str], NodeSelector | None]
@@ -41,6 +42,17 @@ class Place(Struct, frozen=True):
         return (
             self.node.millicpus - sum(request.millicpus for request in requests),
             self.node.memory_bytes - sum(request.memory_bytes for request in requests),
+        )
+
+    @property
+    def state(self) -> NodeState:
+        used = self.usage and Resources(round(self.usage.cpus * 1000), self.usage.memory_bytes)
+        return replace(
+            NodeState.empty(self.node),
+            unrequested=Resources(*self.spare),
+            used=used or Resources(),
+            model=self.model,
+            free=self.room,
         )
 
     @property
@@ -95,11 +107,11 @@ class Board:
             self.put(Place(node.spec, model, room, node.usage, tuple(by_node.get(node.name, ()))))
         self._repelling = [told for told in report.pods if told.pod.constraints.required_apart]
         for demand in report.demand:
-            self._fleet.note_demand(demand.size, demand.cpus)
+            self._fleet.note_demand(demand.size.exclusive_cpus, demand.cpus)
 
     def put(self, place: Place) -> None:
         self.places[place.node.name] = place
-        self._fleet.put(candidate_of(place.node, place.spare, place.usage, place.model, place.room))
+        self._fleet.put(place.state)
 
     def restore(self, places: dict[str, Place]) -> None:
         for name, place in places.items():
@@ -141,8 +153,9 @@ class Board:
             pod.request,
             pod.require if pod.request.exclusive_cpus else None,
             penalties(pod, nodes, self._neighbours),
-            mean_millicpus=round(told.usage.cpus * 1000) if told.usage else 0,
-            mean_memory_bytes=told.usage.memory_bytes if told.usage else 0,
+            use=Resources(round(told.usage.cpus * 1000), told.usage.memory_bytes)
+            if told.usage
+            else Resources(),
         )
         return choose(self._fleet, ask, {node.name for node in nodes}).node
 
@@ -170,5 +183,5 @@ class Board:
             and term.selects(other.pod.namespace, pod.namespace, pod.labels)
         }
 
-    def _neighbours(self, _: LabelSelector) -> Iterator[tuple[ClusterPod, ClusterNode]]:
+    def _neighbours(self, _: object) -> Iterator[tuple[ClusterPod, ClusterNode]]:
         return ((told.pod, place.node) for place in self.places.values() for told in place.pods)

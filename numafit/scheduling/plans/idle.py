@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from numafit.kube.objects import ClusterPod
 from numafit.machine.cpuset import CpuSet
-from numafit.scheduling.fit import fit_of, largest_aligned, size_of
+from numafit.scheduling.fit import fit_of, largest_aligned
 from numafit.scheduling.plans.board import Board
 from numafit.scheduling.report import ClusterReport
 
@@ -34,7 +34,7 @@ def idle_pods(report: ClusterReport, threshold_seconds: float) -> Iterator[IdleP
                 node=name,
                 cpus=told.held,
                 idle_seconds=idle,
-                largest_aligned=largest_aligned(freed.model, freed.room)
+                largest_aligned=largest_aligned(freed.state)
                 if freed.model and freed.room
                 else None,
                 waiting_pods=tuple(
@@ -42,7 +42,8 @@ def idle_pods(report: ClusterReport, threshold_seconds: float) -> Iterator[IdleP
                     for pod in pending
                     if freed.node.accepts(pod)
                     and pod.request.memory_bytes <= freed.spare[1]
-                    and fit_of(freed.model, freed.room, size_of(pod.request, True)).aligned
+                    and (alignment := fit_of(freed.state, pod.request).alignment) is not None
+                    and alignment.is_aligned
                 ),
             )
 

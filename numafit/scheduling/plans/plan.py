@@ -85,7 +85,11 @@ def move_of(board: Board, old: PodReport, new: PodReport, reason: str) -> Move:
 
 def is_certain(place: Place, told: PodReport) -> bool:
     """An approximate or unpredicted landing is not worth an eviction."""
-    return place.model is not None and not place.model.doubts(told.pod.request.size)
+    return (
+        place.model is not None
+        and not place.model.standing_doubts
+        and place.model.depends_on_cpus_alone(told.pod.request)
+    )
 
 
 def lands_aligned(place: Place, told: PodReport) -> bool:

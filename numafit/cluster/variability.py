@@ -6,8 +6,8 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
+from numafit.cluster.follower import Follower
 from numafit.errors import InputError, Notice
-from numafit.extender.service import Extender
 from numafit.machine.score import Score
 from numafit.observe.variability import Sample, summarize
 from numafit.render.history import Variability
@@ -20,8 +20,8 @@ _GATHER_SECONDS = 20
 
 
 class MergedHistory:
-    def __init__(self, extender: Extender) -> None:
-        self._extender, self._lock = extender, asyncio.Lock()
+    def __init__(self, follower: Follower) -> None:
+        self._follower, self._lock = follower, asyncio.Lock()
         self._last: tuple[float, Variability] | None = None
 
     async def variability(self) -> Variability:
@@ -32,19 +32,24 @@ class MergedHistory:
             return self._last[1]
 
     async def _gather(self) -> Variability:
-        extender, slots = self._extender, asyncio.Semaphore(_AGENTS_AT_ONCE)
+        follower, slots = self._follower, asyncio.Semaphore(_AGENTS_AT_ONCE)
         found: list[tuple[str, Sample]] = []
         scores: dict[Score, Score] = {}  # few differ, and they are most of a sample's size
-        unread = dict.fromkeys(extender.agent_urls, "it was not read in time")
+        unread = dict.fromkeys(follower.agent_urls, "it was not read in time")
         share = MAX_PLACEMENTS // max(1, len(unread))
 
         async def read(node: str, url: str) -> None:
             own: list[tuple[str, Sample]] = []
             try:
-                async with slots, aclosing(extender.agents.placements(url)) as placements:
-                    async for told in placements:
-                        shared = scores.setdefault(told.score, told.score)
-                        own.append((told.pod_uid, replace(told.sample(), node=node, score=shared)))
+                async with slots, aclosing(follower.agents.placements(url)) as placements:
+                    async for placement in placements:
+                        shared = scores.setdefault(placement.score, placement.score)
+                        own.append(
+                            (
+                                placement.pod_uid,
+                                replace(placement.sample(), node=node, score=shared),
+                            )
+                        )
                         if len(own) >= 2 * share:
                             del own[:share]
                 del unread[node]
@@ -54,7 +59,7 @@ class MergedHistory:
 
         try:
             async with asyncio.timeout(_GATHER_SECONDS):
-                await asyncio.gather(*(read(*agent) for agent in list(extender.agent_urls.items())))
+                await asyncio.gather(*(read(*agent) for agent in list(follower.agent_urls.items())))
         except TimeoutError:
             pass  # those still unread are named below
         groups = await asyncio.to_thread(summarize, self._by_owner(found))
@@ -66,7 +71,7 @@ class MergedHistory:
 
     def _by_owner(self, found: list[tuple[str, Sample]]) -> list[Sample]:
         """A pod that ended before we started goes with the known pods that its name resembles."""
-        owners = self._extender.view.owners
+        owners = self._follower.mirror.owners
         likely = {(s.namespace, s.workload): owners[uid][0] for uid, s in found if uid in owners}
         samples = []
         for uid, sample in found:

@@ -3,10 +3,15 @@
 from msgspec.structs import replace
 
 from numafit.kube.selectors import Taint
-from numafit.scheduling import rule
+from numafit.scheduling import refusals
 from tests.support.views import Fed, pod
 
 NUMA = {"numafit/require": "numa"}
+
+
+def in_flight(fed):
+    bound = [uid for node in fed.mirror.nodes.values() for uid in node.in_flight]
+    return [*bound, *fed.reservations.by_pod]
 
 
 def test_a_burst_is_predicted_in_order_and_a_retry_replaces_its_reservation():
@@ -17,7 +22,7 @@ def test_a_burst_is_predicted_in_order_and_a_retry_replaces_its_reservation():
     for name in "ab":
         fed.bind(pod(name, 20), "n")
     fed.record("n", a="1-20", b="21-40")
-    assert (fed.free("n"), list(fed.view.flights()), fed.view.predictions["exact"]) == (
+    assert (fed.free("n"), in_flight(fed), fed.predictions.outcomes["exact"]) == (
         "41-55",
         [],
         2,
@@ -35,8 +40,8 @@ def test_another_order_counts_no_cpu_twice_and_is_no_reason_for_distrust():
         assert fed.free("n") == "13-55"
         fed.record("n", **{second.uid: "1-8", first.uid: "9-12"})
         for one in (first, second):
-            fed.view.delete_pod(one.uid)
-    assert (fed.view.predictions["wrong"], fed.free("n")) == (8, "1-55")
+            fed.mirror.delete_pod(one.uid)
+    assert (fed.predictions.outcomes["wrong"], fed.free("n")) == (8, "1-55")
 
 
 def test_a_node_is_distrusted_until_the_model_holds_again():
@@ -45,7 +50,7 @@ def test_a_node_is_distrusted_until_the_model_holds_again():
     def admit(name, cpus):
         fed.bind(pod(name, 4), "n")
         fed.record("n", **{name: cpus})
-        fed.view.delete_pod(name)
+        fed.mirror.delete_pod(name)
         fed.record("n")
         return fed.free("n")
 
@@ -68,7 +73,7 @@ def test_what_is_free():
     fed.bind(pod("done", 2), "n", phase="Succeeded")
     fed.bind(pod("leaving", 2), "n", terminating=True)
     fed.bind(pod("deleted", 2), "n")
-    fed.view.delete_pod("deleted")
+    fed.mirror.delete_pod("deleted")
     assert fed.free("n") == "1-2,7-55"
 
 
@@ -85,27 +90,27 @@ def test_a_reservation_follows_the_binding_and_ends_when_scheduling_fails():
     fed.bind(pod("p", 4), "b")
     assert (fed.free("a"), fed.free("b")) == ("1-55", "5-55")
     fed.select(pod("q", 4), "a")
-    fed.view.put_pod(replace(pod("q", 4), unscheduled=f"0/2 nodes: 2 {rule.WOULD_REJECT}"))
+    fed.mirror.put_pod(replace(pod("q", 4), unscheduled=f"0/2 nodes: 2 {refusals.WOULD_REJECT}"))
     fed.wait(3600)
     fed.record("a")
     assert fed.free("a") == "5-55"
-    fed.view.put_pod(replace(pod("q", 4), unscheduled="binding volumes: timed out"))
+    fed.mirror.put_pod(replace(pod("q", 4), unscheduled="binding volumes: timed out"))
     assert fed.free("a") == "1-55"
 
 
 def test_nothing_is_reserved_for_a_pod_that_is_gone_or_never_shows():
     fed = Fed("n")
-    fed.view.delete_pod("gone")
+    fed.mirror.delete_pod("gone")
     for name in ("gone", "unseen"):
         fed.decider.select(pod(name, 4), {"n"})
-    assert [flight.pod.name for flight in fed.view.flights()] == ["unseen"]
+    assert in_flight(fed) == ["unseen"]
     fed.wait(61)
-    assert list(fed.view.flights()) == []
+    assert in_flight(fed) == []
 
 
 def test_a_nominated_pod_keeps_its_room():
     fed = Fed("n")
-    fed.view.put_pod(nominated := pod("p", 20, status={"nominatedNodeName": "n"}))
+    fed.mirror.put_pod(nominated := pod("p", 20, status={"nominatedNodeName": "n"}))
     assert fed.free("n") == "21-55"
     fed.select(nominated)
     assert fed.free("n") == "21-55"
@@ -115,19 +120,19 @@ def test_a_pod_waits_where_overtaking_would_get_another_rejected():
     fed = Fed("n", topologyManagerPolicy="single-numa-node")
     fed.record("n", x="1-7", y="28-47")  # leaves 20 CPUs on one NUMA node, and 8 on the other
     fed.select(pod("large", 20))
-    assert fed.select(pod("small", 8)).refusals == {"n": rule.STILL_ADMITTING}
+    assert fed.select(pod("small", 8)).refusals == {"n": refusals.STILL_ADMITTING}
     assert fed.woken() == []
     fed.bind(pod("large", 20), "n")
     fed.record("n", x="1-7", y="28-47", large="8-27")
-    assert (fed.woken(), fed.select(pod("small", 8)).node) == (["small"], "n")
+    assert (fed.woken(), fed.node_for(pod("small", 8))) == (["small"], "n")
 
 
 def test_a_new_nodes_agent_gets_a_while():
     fed = Fed()
     fed.add_node("n", ready_since=fed.now)
-    assert (fed.select(pod("p", 4)).refusals, fed.woken()) == ({"n": rule.AWAITING_AGENT}, [])
+    assert (fed.select(pod("p", 4)).refusals, fed.woken()) == ({"n": refusals.AWAITING_AGENT}, [])
     fed.wait(21)
-    assert (fed.woken(), fed.select(pod("p", 4)).node) == (["p"], "n")
+    assert (fed.woken(), fed.node_for(pod("p", 4))) == (["p"], "n")
 
 
 def test_staleness_counts_from_the_last_reply():
@@ -137,28 +142,28 @@ def test_staleness_counts_from_the_last_reply():
     fed.wait(40)
     assert fed.free("n") == "1-55"
     fed.wait(10)
-    assert fed.select(pod("p", 4, annotations=NUMA)).refusals == {"n": rule.UNPREDICTABLE}
+    assert fed.select(pod("p", 4, annotations=NUMA)).refusals == {"n": refusals.UNPREDICTABLE}
 
 
 def test_preferences():
     fed = Fed("a", "b", "c")
     fed.add_node("a", taints=(Taint("busy", "PreferNoSchedule"),))
-    assert fed.select(pod("p", 4)).node == "b"
-    assert fed.select(pod("q", 4, tolerations=[{"operator": "Exists"}]), "a", "c").node == "a"
+    assert fed.node_for(pod("p", 4)) == "b"
+    assert fed.node_for(pod("q", 4, tolerations=[{"operator": "Exists"}]), "a", "c") == "a"
     term = {
         "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": ["c"]}]
     }
     wish = {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 1, "preference": term}]}
-    assert fed.select(pod("r", 3, affinity={"nodeAffinity": wish})).node == "c"
+    assert fed.node_for(pod("r", 3, affinity={"nodeAffinity": wish})) == "c"
 
 
 def test_a_node_that_has_just_rejected_the_workload_ranks_last():
     fed, labels = Fed("a", "b"), {"numafit/workload": "w"}
     fed.bind(pod("p", 4, labels=labels), "a")
     fed.bind(pod("p", 4, labels=labels), "a", phase="Failed", status_reason="TopologyAffinityError")
-    assert fed.select(pod("q", 4, labels=labels)).node == "b"
+    assert fed.node_for(pod("q", 4, labels=labels)) == "b"
 
 
 def test_a_mistyped_annotation_is_named():
-    refusals = Fed("n").select(pod("p", 4, annotations={"numafit/require": "l2"})).refusals
-    assert "must be numa or l3" in refusals["n"]
+    reasons = Fed("n").select(pod("p", 4, annotations={"numafit/require": "l2"})).refusals
+    assert "must be numa or l3" in reasons["n"]

@@ -1,0 +1,184 @@
+"""One node in the mirror: what kubelet has recorded, what has ended since, what is in flight."""
+
+from collections.abc import Collection
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.cluster.trust import Trust, explains
+from numafit.kube.objects import SPACER, ClusterNode, ClusterPod
+from numafit.kube.resources import Resources, total
+from numafit.kubelet.admission import Prediction
+from numafit.kubelet.free import FreeResources, free_from_records
+from numafit.kubelet.model import KubeletModel, kubelet_model, why_unpredictable
+from numafit.machine.cpuset import NO_CPUS, CpuSet
+from numafit.render.state import AgentState
+from numafit.scheduling.node_state import NodeState
+
+Entries = dict[str, dict[str, CpuSet]]  # kubelet's: by pod UID, then container
+
+
+class Replay(Struct, frozen=True, gc=False):
+    """A node once kubelet has met the pods in flight, and what each of those would get."""
+
+    state: NodeState
+    predictions: dict[str, Prediction]  # by pod UID
+
+    def then(self, pod: ClusterPod, spacer: int) -> "Replay":
+        admitted = self.state.admit(pod.request, spacer)
+        if admitted.prediction is None:
+            return Replay(admitted.node, self.predictions)
+        return Replay(admitted.node, self.predictions | {pod.uid: admitted.prediction})
+
+
+class MirroredNode:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.spec: ClusterNode | None = None
+        self.was_deleted = False  # as against not being known yet
+        self.pods: dict[str, ClusterPod] = {}  # bound, and not ended
+        # Those of them that kubelet has yet to record, in the order of their binding: since when.
+        # They are kept as requests, not as cpusets, since kubelet may meet them in another order.
+        self.in_flight: dict[str, float] = {}
+        self.ended: dict[str, float] = {}  # since when; kubelet's record may still hold them
+
+        self.agent: AgentState | None = None
+        self.heard: float | None = None
+        self.problem: str | None = None  # with its agent
+        self.failing_since: float | None = None
+        self.stale = False
+        # Kubelet writes the pool and an entry one after the other. In between, CPUs are in neither.
+        self.half_written = NO_CPUS
+        self.trust = Trust()
+
+    @property
+    def current(self) -> AgentState | None:
+        """What its agent last said, unless that is stale."""
+        return None if self.stale else self.agent
+
+    @property
+    def entries(self) -> Entries:
+        record = self.agent.kubelet.cpu_record if self.agent else None
+        return record.entries if record else {}
+
+    def is_recorded(self, pod: ClusterPod) -> bool:
+        """One admission rewrites the records several times, so a pod may be there in part."""
+        request, held = pod.request, self.entries.get(pod.uid, ())
+        if any(c.name not in held for c in request.containers if request.exclusive(c)):
+            return False
+        if pod.phase != "Pending" or request.why_shared:
+            return True
+        if self.agent is None:
+            return False
+        memory = self.agent.kubelet.memory_record
+        return memory is None or pod.uid in memory.entries
+
+    def why_unpredictable(self) -> str | None:
+        if self.agent is None and self.problem:
+            return f"its agent is not answering: {self.problem}"
+        if self.agent is None:
+            return "it has no agent"
+        if self.stale:
+            return "its agent's data is stale" + (f": {self.problem}" if self.problem else "")
+        if self.trust.is_lost:
+            return "its kubelet keeps choosing other CPUs than the model"
+        return _why_no_model(self.agent)
+
+    def model(self) -> KubeletModel | None:
+        """Whether or not it can be trusted at the moment."""
+        agent = self.agent
+        if agent is None or agent.kubelet.settings is None or _why_no_model(agent):
+            return None
+        kubelet, reserved = agent.kubelet, agent.reserved_cpus or NO_CPUS
+        version = self.spec.kubelet_version if self.spec else None
+        return kubelet_model(
+            agent.topology, agent.kubelet.settings, reserved, version, kubelet.may_align_devices
+        )
+
+    def free(self, without: Collection[str] = (), spacer: str = "") -> FreeResources | None:
+        """Before the pods in flight. Spacers count as gone, but for the one with the given UID."""
+        if self.agent is None or (record := self.agent.kubelet.cpu_record) is None:
+            return None
+        released = {*self.ended, *self.in_flight, *without, *self._spacers()} - {spacer}
+        if self.half_written:
+            record = replace(record, shared_pool=record.shared_pool | self.half_written)
+        kubelet, reserved = self.agent.kubelet, self.agent.reserved_cpus or NO_CPUS
+        capacity = self.spec.device_capacity if self.spec else ()
+        return free_from_records(
+            record, kubelet.memory_record, reserved, released, kubelet.device_record, capacity
+        )
+
+    def replay(self, spec: ClusterNode, without: Collection[str] = (), spacer: str = "") -> Replay:
+        replay = Replay(self.recorded_state(spec, without, spacer), {})
+        for uid in self.in_flight:
+            if uid not in without:
+                replay = replay.then(self.pods[uid], self.pods[uid].spacer_cpus)
+        return replay
+
+    def recorded_state(
+        self, spec: ClusterNode, without: Collection[str] = (), spacer: str = ""
+    ) -> NodeState:
+        """Before the pods in flight."""
+        requests = [
+            pod.request.resources
+            for uid, pod in self.pods.items()
+            if uid not in self.in_flight and uid not in without
+        ]
+        problem, usage = self.why_unpredictable(), self.current and self.current.usage
+        return replace(
+            NodeState.empty(spec),
+            unrequested=spec.allocatable - total(requests),
+            pod_slots=spec.max_pods - len(requests),
+            used=Resources(round(usage.cpus * 1000), usage.memory_bytes) if usage else Resources(),
+            model=None if problem else self.model(),
+            free=None if problem else self.free(without, spacer),
+            why_unpredictable=problem,
+        )
+
+    def take_state(self, state: AgentState) -> list[ClusterPod]:
+        """Return the pods in flight that kubelet has now recorded."""
+        was_current, before = self.current is not None, self.entries
+        accounted = _accounted(self.agent) | self.half_written if was_current else NO_CPUS
+        self.half_written = (accounted - _accounted(state)) & state.topology.cpus
+        self.agent = state
+        admitted = [self.pods[uid] for uid in self.in_flight if self.is_recorded(self.pods[uid])]
+        for pod in admitted:
+            del self.in_flight[pod.uid]
+        if was_current and admitted:
+            self._check_model(admitted, before)
+        return admitted
+
+    def _spacers(self) -> list[str]:
+        """The record may show one before the API does."""
+        return [
+            uid for uid, held in self.entries.items() if SPACER in held and uid not in self.pods
+        ]
+
+    def _check_model(self, admitted: list[ClusterPod], before: Entries) -> None:
+        model, free, after = self.model(), self.free(), self.entries
+        if model is None or free is None:
+            return
+        both = before | after
+        changing = before.keys() ^ after.keys()
+        changing |= both.keys() & {*self.ended, *self.in_flight, *self._spacers()}
+        changing |= both.keys() & {pod.uid for pod in admitted}
+        settled = CpuSet.union(c for uid in after.keys() - changing for c in after[uid].values())
+        saw_a_spacer = any(SPACER in held for held in both.values())
+        for pod in admitted:
+            is_fair = model.depends_on_cpus_alone(pod.request) and not model.standing_doubts
+            if is_fair and pod.uid in after and (saw_a_spacer or not pod.spacer_cpus):
+                others = (CpuSet.union(both[uid].values()) for uid in changing - {pod.uid})
+                uncertain = [cpus - settled for cpus in others]
+                self.trust.note(explains(model, free.cpus, pod.request, after[pod.uid], uncertain))
+
+
+def _accounted(state: AgentState | None) -> CpuSet:
+    record = state.kubelet.cpu_record if state else None
+    return record.accounted if record else NO_CPUS
+
+
+def _why_no_model(state: AgentState) -> str | None:
+    kubelet = state.kubelet
+    if kubelet.cpu_record is None:
+        return "its agent cannot read kubelet's cpu_manager_state"
+    return why_unpredictable(kubelet.settings, state.reserved_cpus or None, kubelet.other_allocator)

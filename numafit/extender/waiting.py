@@ -1,0 +1,66 @@
+"""Pods that only we refuse. The scheduler would not try them again for five minutes."""
+
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from numafit.cluster.mirror import Mirror, Observer
+from numafit.kube.objects import ClusterPod
+from numafit.scheduling.refusals import GANG_WAITS, is_our_refusal
+
+_UNSEEN_SECONDS = 20  # for a refused pod to show in the API
+
+WhyRefused = Callable[[ClusterPod, str | None, str], str | None]  # pod, requirement, node
+
+
+@dataclass(frozen=True, slots=True)
+class Waiting:
+    require: str | None
+    offered: frozenset[str] | None  # None if it was refused before we started
+    since: float
+
+
+class WaitingPods(Observer):
+    def __init__(self, mirror: Mirror, why_refused: WhyRefused) -> None:
+        self.by_pod: dict[str, Waiting] = {}  # by UID
+        self._mirror, self._why_refused = mirror, why_refused
+        self._last_offered: frozenset[str] = frozenset()  # pods in a backlog share one copy
+        mirror.observers.append(self)
+
+    def add(self, pod: ClusterPod, offered: set[str]) -> None:
+        if offered != self._last_offered:
+            self._last_offered = frozenset(offered)
+        now = self._mirror.clock()
+        self.by_pod[pod.uid] = Waiting(pod.requirement(now), self._last_offered, now)
+
+    def forget(self, uid: str) -> None:
+        self.by_pod.pop(uid, None)
+
+    def adopt_refused_pods(self) -> None:
+        """After a restart, those that an earlier run refused are known by the scheduler's words."""
+        for pod in self._mirror.unbound.values():
+            message = pod.unscheduled or ""
+            if is_our_refusal(message) and GANG_WAITS not in message:
+                self.by_pod.setdefault(pod.uid, Waiting(pod.require, None, self._mirror.clock()))
+
+    def due_to_wake(self, changed: Collection[str]) -> Iterator[ClusterPod]:
+        """Those that one of the changed nodes would now take, or whose requirement has lapsed."""
+        now = self._mirror.clock()
+        present = [name for name in changed if name in self._mirror.nodes]
+        accepting: dict[object, list[str]] = {}  # like pods share the answer
+        for uid, waiting in list(self.by_pod.items()):
+            pod = self._mirror.pods.get(uid)
+            if pod is None or pod.node or pod.terminating:
+                if pod or now - waiting.since > _UNSEEN_SECONDS:
+                    del self.by_pod[uid]
+                continue
+            kind = pod.request, waiting.require, pod.namespace, pod.controller and pod.workload
+            if kind not in accepting:
+                refusal = (self._why_refused(pod, waiting.require, name) for name in present)
+                accepting[kind] = [n for n, why in zip(present, refusal, strict=True) if not why]
+            has_room = any(waiting.offered is None or n in waiting.offered for n in accepting[kind])
+            if has_room or pod.requirement(now) != waiting.require:
+                del self.by_pod[uid]
+                yield pod
+
+    def pod_gone(self, uid: str) -> None:
+        self.forget(uid)

@@ -1,0 +1,141 @@
+"""What a node's CPU shape, the number of free CPUs in each cache, says without a prediction.
+
+These are estimates, whose cost does not grow with the number of pod sizes in play. They decide
+which nodes and spacers are tried first, and what a node is worth keeping for. What a pod would get
+always comes from the kubelet model.
+"""
+
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import accumulate, chain
+from typing import NamedTuple
+
+from numafit.kubelet.model import KubeletModel
+from numafit.kubelet.options import UNCORE_CACHE
+
+Sizes = int  # a set of pod sizes: bit n stands for a pod of n CPUs
+Shape = list[list[int]]  # free CPUs in each cache, by NUMA node
+
+
+class _Layout(NamedTuple):
+    caches: list[list[int]]  # CPU masks, by NUMA node
+    cache_size: int
+    node_size: int
+    fills_caches: bool  # kubelet runs with prefer-align-cpus-by-uncorecache
+
+
+def sizes_up_to(cpus: int) -> Sizes:
+    return (2 << max(0, cpus)) - 1
+
+
+def each_size(sizes: Sizes) -> Iterator[int]:
+    while sizes:
+        size = sizes.bit_length() - 1
+        yield size
+        sizes ^= 1 << size
+
+
+@lru_cache(maxsize=1 << 14)
+def alignable_sizes(model: KubeletModel, free: int, max_spacer: int) -> Sizes:
+    """The sizes that the next pod could have and be aligned, behind a spacer if one is allowed."""
+    layout, threads = _layout(model), model.machine.threads
+    # Kubelet takes a core's lone thread last, so whole cores decide where a pod begins.
+    shape = [[n - n % threads for n in node if n >= threads] for node in _shape(layout, free)]
+    if layout.fills_caches:
+        shape = [_whole_caches_first(node, layout.cache_size) for node in shape]
+    sizes = _served_in_order(layout, sorted(shape, key=sum), max_spacer)
+
+    if model.has_affinity or layout.fills_caches:
+        # Within the size of a NUMA node, a pod goes to the first one that has the CPUs.
+        sizes = 0 if model.single_node else sizes & ~sizes_up_to(layout.node_size)
+        served = 0
+        for node in shape:
+            sizes |= _served_in_order(layout, [node], max_spacer) & ~served
+            served |= 0 if max_spacer or not model.has_affinity else sizes_up_to(sum(node))
+    elif any(sum(node) == layout.node_size for node in shape):
+        # A pod that needs a whole NUMA node or more takes an empty one first.
+        sizes |= (sizes | 1) << layout.node_size
+    return (sizes | 2) & sizes_up_to(free.bit_count())
+
+
+def promising_spacers(model: KubeletModel, free: int, cpus: int, most: int) -> Iterator[int]:
+    """Spacers that would end at the edge of a cache, for a pod of so many CPUs. Smallest first."""
+    shape = _shape(_layout(model), free)
+    sizes = set(accumulate(chain.from_iterable(sorted(shape, key=sum))))
+    if model.has_affinity:
+        for node in shape:
+            sizes.update(accumulate(node))
+            sizes.add(sum(node) - cpus + 1)  # leaves this NUMA node too small for the pod
+    yield from sorted(size for size in sizes if 0 < size <= most)
+
+
+def least_excess(model: KubeletModel, free: int, cpus: int) -> tuple[int, int]:
+    """No choice of so many free CPUs spans fewer NUMA nodes, or caches, beyond the minimum."""
+    numa, l3 = (
+        _fewest([domain & free for domain in domains], cpus) - _fewest(domains, cpus)
+        for domains in _levels(model)
+    )
+    return numa, l3
+
+
+def _fewest(domains: Sequence[int], cpus: int) -> int:
+    return bisect_left(list(accumulate(sorted(map(int.bit_count, domains), reverse=True))), cpus)
+
+
+@lru_cache(maxsize=256)
+def _levels(model: KubeletModel) -> tuple[list[int], list[int]]:
+    topology = model.topology
+    return [d.mask for d in topology.numa_domains], [d.mask for d in topology.l3_domains]
+
+
+@lru_cache(maxsize=256)
+def _layout(model: KubeletModel) -> _Layout:
+    nodes, caches = _levels(model)
+    nodes = nodes or [model.topology.cpus.mask]
+    by_node = [[cache & node for cache in caches if cache & node] or [node] for node in nodes]
+    return _Layout(
+        by_node,
+        max(map(int.bit_count, chain.from_iterable(by_node))),
+        max(map(int.bit_count, nodes)),
+        UNCORE_CACHE in model.settings.cpu_manager_options,
+    )
+
+
+def _shape(layout: _Layout, free: int) -> Shape:
+    return [[(cache & free).bit_count() for cache in node] for node in layout.caches]
+
+
+def _whole_caches_first(counts: list[int], cache_size: int) -> list[int]:
+    """The uncore cache option takes whole caches, then one more that holds all the rest."""
+    ordered = sorted(counts, reverse=True)
+    return ordered[: ordered.count(cache_size) + 1]
+
+
+def _served_in_order(layout: _Layout, shape: Shape, max_spacer: int) -> Sizes:
+    """Kubelet hands out the caches' CPUs in this order, and a spacer can skip the first few."""
+    sizes = skipped = 0
+    caches, totals = list(chain.from_iterable(shape)), [sum(node) for node in shape if node]
+    start = 0
+    for node in filter(None, shape):
+        for count in node:
+            if skipped > max_spacer:
+                return sizes
+            within_caches = _aligned_from_front(caches[start:], layout.cache_size)
+            sizes |= within_caches & _aligned_from_front(totals, layout.node_size)
+            start, skipped = start + 1, skipped + count
+            totals[0] -= count
+        del totals[0]
+    return sizes
+
+
+def _aligned_from_front(counts: list[int], domain_size: int) -> Sizes:
+    """A pod that reaches into its k-th domain is aligned if it could not fit k - 1 whole ones."""
+    sizes = total = whole = 0
+    for count in counts:
+        total += count
+        if total <= whole:
+            break
+        sizes |= (2 << total) - (2 << whole)
+        whole += domain_size
+    return sizes

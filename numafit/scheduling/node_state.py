@@ -1,0 +1,104 @@
+"""A node with pods on it. The extender, the simulator and the planner all keep this one value."""
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from numafit.kube.objects import ZONE, ClusterNode
+from numafit.kube.request import PodRequest
+from numafit.kube.resources import Resources
+from numafit.kube.spacer import SPACER_MEMORY_BYTES
+from numafit.kubelet.admission import Prediction
+from numafit.kubelet.free import Allocation, FreeResources
+from numafit.kubelet.model import KubeletModel
+from numafit.scheduling.spacers import predict_behind_spacer
+
+NOTHING = Resources()
+
+
+class NodeState(Struct, frozen=True, kw_only=True, gc=False):
+    """It is replaced, never changed, so a trial placement needs no undoing."""
+
+    name: str
+    allocatable: Resources
+    unrequested: Resources  # allocatable, less its pods' requests
+    pod_slots: int = 1 << 30  # how many more pods it may run
+    used: Resources = NOTHING  # its pods' mean use, where that is known
+    # Without these two, kubelet cannot be predicted, and `why_unpredictable` says why.
+    model: KubeletModel | None = None
+    free: FreeResources | None = None
+    why_unpredictable: str | None = None
+    max_spacer: int = 0  # CPUs; 0 where kubelet is not steered
+    is_open: bool = True  # ready, and not cordoned
+    zone: str | None = None
+
+    @staticmethod
+    def empty(node: ClusterNode) -> "NodeState":
+        return NodeState(
+            name=node.name,
+            allocatable=node.allocatable,
+            unrequested=node.allocatable,
+            pod_slots=node.max_pods,
+            is_open=node.ready and not node.cordoned,
+            zone=node.labels.get(ZONE),
+        )
+
+    @property
+    def available(self) -> tuple[int, int]:
+        """CPU and memory: allocatable, less the larger of requests and mean use."""
+        return (
+            min(self.unrequested.cpus, self.allocatable.cpus - self.used.cpus),
+            min(self.unrequested.memory, self.allocatable.memory - self.used.memory),
+        )
+
+    def fits(self, pod: PodRequest) -> bool:
+        """By requests, as kube-scheduler counts."""
+        return self.pod_slots > 0 and pod.resources.fits_in(self.unrequested)
+
+    def largest_spacer(self, pod: PodRequest) -> int:
+        """The CPUs of the largest spacer that kubelet would admit together with the pod."""
+        left = self.unrequested
+        if self.pod_slots < 2 or left.memory - pod.memory_bytes < SPACER_MEMORY_BYTES:
+            return 0
+        return max(0, min(self.max_spacer, (left.cpus - pod.millicpus) // 1000))
+
+    def admit(self, pod: PodRequest, spacer: int = 0, use: Resources = NOTHING) -> "Admitted":
+        """The pod arrives behind a spacer of so many CPUs, which then goes."""
+        model, free, prediction = self.model, self.free, None
+        if model and free and (pod.exclusive_cpus or not model.depends_on_cpus_alone(pod)):
+            prediction = predict_behind_spacer(model, free, pod, spacer)
+            free = prediction.free
+        after = replace(
+            self,
+            unrequested=self.unrequested - pod.resources,
+            pod_slots=self.pod_slots - 1,
+            used=self.used + use,
+            free=free,
+        )
+        return Admitted(after, prediction)
+
+    def release(
+        self, pod: PodRequest, allocation: Allocation, use: Resources = NOTHING
+    ) -> "NodeState":
+        return replace(
+            self,
+            unrequested=self.unrequested + pod.resources,
+            pod_slots=self.pod_slots + 1,
+            used=self.used - use,
+            free=self.free and self.free.released(allocation),
+        )
+
+
+class Admitted(Struct, frozen=True, gc=False):
+    node: NodeState  # with the pod on it
+    prediction: Prediction | None  # None if there is nothing to predict, or no way to
+
+    @property
+    def allocation(self) -> Allocation:
+        return self.prediction.allocation if self.prediction else Allocation()
+
+    def settled(self) -> "Admitted":
+        """One outcome where chance allows several, for a simulation that must go on from one."""
+        if self.prediction is None:
+            return self
+        prediction = self.prediction.settled()
+        return Admitted(replace(self.node, free=prediction.free), prediction)

@@ -1,0 +1,45 @@
+"""Why a node is refused, as `kubectl describe pod` shows it.
+
+The scheduler counts equal reasons together, and retries in a hot loop if they keep changing. So
+there are few, and none holds a name or a number.
+"""
+
+from numafit.scheduling.fit import Fit
+
+WOULD_REJECT = "node(s) whose kubelet would reject the pod"
+HAS_REJECTED = "node(s) whose kubelet has just rejected this workload"
+UNPREDICTABLE = "node(s) where numafit cannot tell whether the pod would be aligned"
+WOULD_SPLIT = {
+    "numa": "node(s) that would split the pod across NUMA nodes",
+    "l3": "node(s) that would split the pod across L3 caches",
+}
+STILL_ADMITTING = "node(s) still admitting pods that numafit must not let this one overtake"
+AWAITING_AGENT = "node(s) whose numafit agent is still starting"
+RESERVED_FOR_GANG = "node(s) whose room numafit has reserved for a gang"
+GANG_WAITS = "node(s) unused until numafit can place the pod's whole gang"
+
+_ALL = (
+    WOULD_REJECT,
+    HAS_REJECTED,
+    UNPREDICTABLE,
+    *WOULD_SPLIT.values(),
+    STILL_ADMITTING,
+    AWAITING_AGENT,
+    RESERVED_FOR_GANG,
+    GANG_WAITS,
+)
+
+
+def is_our_refusal(scheduler_message: str) -> bool:
+    return any(reason in scheduler_message for reason in _ALL)
+
+
+def why_refused(fit: Fit, require: str | None) -> str | None:
+    alignment = fit.alignment
+    if alignment is None:
+        return WOULD_REJECT
+    if alignment.meets(require):
+        return None
+    if alignment.numa_excess or alignment.l3_excess:
+        return WOULD_SPLIT["numa" if alignment.numa_excess else "l3"]
+    return UNPREDICTABLE

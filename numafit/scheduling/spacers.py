@@ -1,0 +1,84 @@
+"""Steering kubelet. A spacer is a pod that holds the next few CPUs while another pod is admitted.
+
+L3 caches of 4    0 1 2 3 | 4 5 6 7      r reserved, s spacer, P the pod
+without           r P P P | P . . .      split
+with a spacer     r s s s | P P P P      aligned; the spacer goes, and 1-3 are free again
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from numafit.kube.request import PodRequest, pod_of, simple_pod
+from numafit.kube.spacer import SPACER_MEMORY_BYTES
+from numafit.kubelet.admission import Prediction, predict
+from numafit.kubelet.free import FreeResources
+from numafit.kubelet.model import KubeletModel
+from numafit.machine.score import excess, score
+from numafit.scheduling.cpu_shape import least_excess
+
+
+@lru_cache(maxsize=256)
+def spacer_request(cpus: int) -> PodRequest:
+    return simple_pod(cpus * 1000, SPACER_MEMORY_BYTES)
+
+
+@lru_cache(maxsize=4096)  # in a burst, each new pod has those before it replayed again
+def predict_behind_spacer(
+    model: KubeletModel, free: FreeResources, pod: PodRequest, spacer: int
+) -> Prediction:
+    """The prediction's `free` is what is left once the spacer has gone."""
+    held = predict(model, free, spacer_request(spacer)) if spacer else None
+    if held is None or held.rejected:
+        return predict(model, free, pod)
+    prediction = predict(model, held.free, pod)
+    return replace(prediction, free=prediction.free.released(held.allocation))
+
+
+def best_spacer(
+    model: KubeletModel,
+    free: FreeResources,
+    pod: PodRequest,
+    sizes: Iterable[int],
+    shape: str | None = None,
+) -> tuple[int, Prediction]:
+    """The first of `sizes` that gives the least split, or 0 if none helps; and what the pod gets.
+
+    Among equally split placements, one of the given `shape` wins.
+    """
+
+    def flaws(prediction: Prediction) -> tuple[bool, int, int, bool]:
+        if prediction.rejected:
+            return True, 0, 0, True
+        numa, l3 = excess(model.topology, prediction.cpus)
+        is_other_shape = shape is not None and score(model.topology, prediction.cpus).shape != shape
+        return False, numa or 0, l3 or 0, is_other_shape
+
+    best, prediction = 0, predict(model, free, pod)
+    fewest = flaws(prediction)
+    if not any(fewest) or (prediction.rejected and _is_rejected_anyway(model, free, pod)):
+        return best, prediction
+
+    running = sum(cpus for kind, cpus in pod.size.containers if kind != "init")
+    ideal = False, *least_excess(model, free.cpus.mask, running), False
+    for size in sizes:
+        if fewest <= ideal:
+            break
+        held = predict(model, free, spacer_request(size))
+        if held.rejected or held.approximate:
+            continue
+        steered = predict(model, held.free, pod)
+        # Steering on a guess could get the pod rejected.
+        if not steered.approximate and (found := flaws(steered)) < fewest:
+            after = steered.free.released(held.allocation)
+            best, fewest, prediction = size, found, replace(steered, free=after)
+    return best, prediction
+
+
+def _is_rejected_anyway(model: KubeletModel, free: FreeResources, pod: PodRequest) -> bool:
+    """A spacer only takes CPUs away. That can help only by moving a pod's earlier containers."""
+    if len(pod.containers) == 1 or model.pod_scope:
+        return True
+    largest = max(pod.containers, key=lambda container: container.millicpus)
+    return predict(model, free, pod_of([largest], pod.why_shared)).rejected is not None
