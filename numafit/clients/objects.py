@@ -21,6 +21,7 @@ from numafit.kube.request import PodRequest
 from numafit.kube.resize import resources_in_force
 from numafit.kube.resources import Resources, resources_of
 from numafit.kubelet.options import parse_version
+from numafit.kubelet.rejection import is_rejection
 from numafit.render.json import decode, encode
 
 Required = TypeVar("Required")
@@ -146,6 +147,7 @@ class _ContainerStatus(Camel):
 class _PodStatus(Camel):
     phase: str = "Pending"
     reason: str | None = None
+    message: str = ""
     nominated_node_name: str | None = None
     pod_ip: str | None = field(default=None, name="podIP")
     start_time: datetime | None = None
@@ -265,6 +267,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         terminating=meta.deletion_timestamp is not None,
         ready=any((c.type, c.status) == ("Ready", "True") for c in status.conditions),
         status_reason=status.reason,
+        status_message=status.message[:500] if is_rejection(status.reason) else None,
         unscheduled=next(refusals, None),
         gated=bool(spec.scheduling_gates),
         priority=spec.priority,

@@ -7,10 +7,13 @@ from collections.abc import Callable, Iterable
 
 from numafit.cluster.labels import PodIndex
 from numafit.cluster.node import MirroredNode
+from numafit.cluster.rejection import rejection_of
 from numafit.cluster.trust import Trust
 from numafit.kube.objects import RUN, ClusterNode, ClusterPod, Service
+from numafit.kubelet.rejection import is_rejection
 from numafit.machine.cpuset import NO_CPUS
 from numafit.render.state import LONG_POLL_SECONDS, AgentState
+from numafit.scheduling.report import Rejection
 
 log = logging.getLogger(__name__)
 
@@ -51,6 +54,7 @@ class Mirror:
         self.tainted: set[str] = set()  # nodes that pods would rather avoid
         self.gone: OrderedDict[str, float] = OrderedDict()  # pods lately deleted: when
         self.owners: OrderedDict[str, tuple[str, str | None]] = OrderedDict()  # workload and run
+        self.rejections: dict[str, Rejection] = {}  # by pod UID, of those that we saw happen
 
     def put_node(self, spec: ClusterNode) -> None:
         node = self._node(spec.name)
@@ -92,6 +96,8 @@ class Mirror:
         for observer in self.observers:
             observer.pod_changed(old, pod)
         if pod.node and pod.has_ended:
+            if old and not old.has_ended and is_rejection(pod.status_reason):
+                self.rejections[pod.uid] = rejection_of(pod, self._node(pod.node), "rejection")
             self._end(pod, pod.node)
         elif pod.node:
             self._bind(pod, self._node(pod.node))
@@ -104,6 +110,7 @@ class Mirror:
         if pod and pod.node:
             self._end(pod, pod.node)
         self.unbound.pop(uid, None)
+        self.rejections.pop(uid, None)
         self.index.update(pod, None)
         self.gone[uid] = self.clock()
         for observer in self.observers:

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from msgspec import Struct
 from msgspec.structs import replace
 
+from numafit.cluster.assignments import departed, device_record, has_memory_and_devices
 from numafit.cluster.trust import Trust, explains
 from numafit.kube.objects import SPACER, ClusterNode, ClusterPod
 from numafit.kube.resources import Resources, total
@@ -66,12 +67,11 @@ class MirroredNode:
         request, held = pod.request, self.entries.get(pod.uid, ())
         if any(c.name not in held for c in request.containers if request.exclusive(c)):
             return False
-        if pod.phase != "Pending" or request.why_shared:
+        if request.why_shared and not request.devices:
             return True
         if self.agent is None:
-            return False
-        memory = self.agent.kubelet.memory_record
-        return memory is None or pod.uid in memory.entries
+            return pod.phase != "Pending"
+        return has_memory_and_devices(self.agent.kubelet, pod)
 
     def why_unpredictable(self) -> str | None:
         if self.agent is None and self.problem:
@@ -99,14 +99,14 @@ class MirroredNode:
         """Before the pods in flight. Spacers count as gone, but for the one with the given UID."""
         if self.agent is None or (record := self.agent.kubelet.cpu_record) is None:
             return None
-        released = {*self.ended, *self.in_flight, *without, *self._spacers()} - {spacer}
+        released = {*self.ended, *self.in_flight, *without, *self._spacers()}
+        released = (released | departed(self.agent, self.pods)) - {spacer}
         if self.half_written:
             record = replace(record, shared_pool=record.shared_pool | self.half_written)
         kubelet, reserved = self.agent.kubelet, self.agent.reserved_cpus or NO_CPUS
         capacity = self.spec.device_capacity if self.spec else ()
-        return free_from_records(
-            record, kubelet.memory_record, reserved, released, kubelet.device_record, capacity
-        )
+        memory, devices = kubelet.memory_record, device_record(kubelet, self.pods)
+        return free_from_records(record, memory, reserved, released, devices, capacity)
 
     def replay(self, spec: ClusterNode, without: Collection[str] = (), spacer: str = "") -> Replay:
         replay = Replay(self.recorded_state(spec, without, spacer), {})

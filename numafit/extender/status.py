@@ -5,17 +5,21 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from numafit.cluster import status
+from numafit.cluster.assignments import devices_of, memory_nodes_of
+from numafit.cluster.node import MirroredNode
+from numafit.cluster.rejection import rejection_of
 from numafit.extender.decide import Decider
 from numafit.extender.reservations import Reservations, Stage
 from numafit.extender.service import Extender
 from numafit.kube.objects import ClusterPod
 from numafit.kube.quantity import counted, format_duration
 from numafit.kube.request import simple_pod
+from numafit.kubelet.rejection import is_rejection
 from numafit.machine.score import score
 from numafit.scheduling.choice import choose
 from numafit.scheduling.explain import Decision, Verdict, judge
 from numafit.scheduling.in_flight import running_cpus
-from numafit.scheduling.report import ClusterReport, Demand, Explanation, Steering
+from numafit.scheduling.report import ClusterReport, Demand, Explanation, Rejection, Steering
 
 _NO_AUTOSCALER = (
     "Only numafit refuses this pod, so no autoscaler will add a node for it: add one yourself,"
@@ -58,8 +62,14 @@ def explain(decider: Decider, pod: ClusterPod) -> Explanation:
         verdicts = [_with_veto(decider, pod, require, verdict) for verdict in verdicts]
 
     node, placement = decider.mirror.nodes.get(name or ""), None
-    if node and node.agent and (cpus := running_cpus(pod.request, node.entries.get(pod.uid, {}))):
-        placement = score(node.agent.topology, cpus)
+    rejection, notes = None, _notes(decider, pod, name, as_of, verdicts)
+    if pod.has_ended and is_rejection(pod.status_reason):
+        rejection = decider.mirror.rejections.get(pod.uid) or rejection_of(pod, node, "now")
+        notes = _rejection_notes(rejection, pod, node, as_of)
+    # The entries of a rejected pod's first containers linger in kubelet's records.
+    agent = node.agent if node and not rejection else None
+    if node and agent and (cpus := running_cpus(pod.request, node.entries.get(pod.uid, {}))):
+        placement = score(agent.topology, cpus)
     return Explanation(
         pod=pod.label,
         node=name,
@@ -68,9 +78,12 @@ def explain(decider: Decider, pod: ClusterPod) -> Explanation:
         as_of=as_of,
         offered=decision.offered,
         nodes=tuple(verdicts),
-        notes=tuple(_notes(decider, pod, name, as_of, verdicts)),
+        notes=tuple(notes),
         spacers=(pod.spacer_cpus,) if pod.node and pod.spacer_cpus else (),
         gang=decider.gangs.report_of(pod),
+        rejection=rejection,
+        memory_nodes=memory_nodes_of(agent.kubelet, pod) if agent else {},
+        devices=devices_of(agent.kubelet, pod) if agent else (),
     )
 
 
@@ -87,6 +100,29 @@ def _as_of_now(decider: Decider, pod: ClusterPod) -> Decision:
 def _with_veto(decider: Decider, pod: ClusterPod, require: str | None, verdict: Verdict) -> Verdict:
     reason = decider.why_unjudged(pod) or verdict.refused
     return replace(verdict, refused=reason or decider.veto(pod, require, verdict.node))
+
+
+def _rejection_notes(
+    rejection: Rejection, pod: ClusterPod, node: MirroredNode | None, as_of: str
+) -> Iterator[str]:
+    if rejection.resource is None:
+        yield f"numafit cannot tell which resource was short: {_why_not_reproduced(pod, node)}."
+    elif rejection.as_of == "now":
+        yield "The rejection is older than this extender, so the cause is from the node as it is."
+    if as_of == "now" and pod.scheduler == "default-scheduler":
+        yield "numafit did not choose its node, and kube-scheduler alone ignores NUMA nodes."
+    yield "A rejected pod stays Failed. Its controller, if it has one, makes another."
+
+
+def _why_not_reproduced(pod: ClusterPod, node: MirroredNode | None) -> str:
+    if node is None or node.spec is None:
+        return "its node is gone"
+    if problem := node.why_unpredictable():
+        return f"its node cannot be predicted, as {problem}"
+    prediction = node.recorded_state(node.spec).admit(pod.request).prediction
+    if prediction and prediction.approximate:
+        return "; ".join(prediction.approximate)
+    return "the node's pods may have changed since"
 
 
 def _notes(

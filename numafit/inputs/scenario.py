@@ -12,9 +12,16 @@ from numafit.clients.endpoint import Credentials, is_url
 from numafit.collectors.documents import parse_documents
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, Notice, located
+from numafit.inputs.scenario_resources import (
+    device_pools,
+    hugepages_by_node,
+    numa_memory,
+    pod_resources,
+)
 from numafit.inputs.sources import load_node
 from numafit.kube.quantity import parse_count, parse_millis
-from numafit.kube.request import simple_pod
+from numafit.kube.request import container_of, pod_of
+from numafit.kube.resources import amounts
 from numafit.kubelet import options
 from numafit.kubelet.flags import CONFIG_KEYS
 from numafit.kubelet.model import kubelet_model
@@ -25,11 +32,12 @@ from numafit.machine.topology import regular_topology
 from numafit.render.json import convert
 from numafit.simulation import scenario
 
-MAX_NODES, MAX_MACHINE_CPUS = 20_000, 8192
+MAX_NODES, MAX_MACHINE_CPUS, MAX_COPIES, MAX_PODS = 20_000, 8192, 10_000, 1_000_000
 
 _Count = Annotated[int, Meta(ge=1, le=MAX_MACHINE_CPUS)]
 _Seconds = Annotated[float, Meta(ge=0, le=1e12)]
 _Name = Annotated[str, Meta(min_length=1, max_length=253)]
+_Devices = Annotated[int, Meta(ge=0, le=10_000)]
 _Quantity = str | int | float
 _Level = Literal["low", "mid", "high"]
 
@@ -53,6 +61,8 @@ class _Group(_Strict):
     count: Annotated[int, Meta(ge=0, le=MAX_NODES)] = 1
     kubelet: dict[str, Any] | None = None
     version: str | None = None
+    hugepages: dict[str, _Quantity | list[_Quantity]] = {}
+    devices: dict[str, _Devices | list[_Devices]] = {}
 
 
 class _File(_Strict):
@@ -70,6 +80,10 @@ class _Add(_Strict):
     cpu_limit: _Quantity | None = None
     load: _Level = "high"
     require: Literal["numa", "l3"] | None = None
+    hugepages: dict[str, _Quantity] = {}
+    devices: dict[str, _Devices] = {}
+    count: Annotated[int, Meta(ge=1, le=MAX_COPIES)] | None = None
+    gang: _Name | None = None
 
 
 class _Remove(_Strict):
@@ -166,9 +180,21 @@ def _node_spec(group: _Group, folder: Path, credentials: Credentials) -> scenari
         raise InputError("the static policy needs reservedSystemCPUs, or a cpu in kubeReserved")
     if refusal := options.why_refused(topology, options.with_gates(settings, version), version):
         raise InputError(f"kubelet would not start: {refusal}")
-    model = kubelet_model(topology, settings, reserved or CpuSet(), version)
-    allocatable = allocatable_millicpus(topology, settings)
-    return scenario.NodeSpec(group.name, model, allocatable, parse_count(group.memory))
+    memory, pages = parse_count(group.memory), hugepages_by_node(topology, group.hugepages)
+    devices = device_pools(topology, group.devices)
+    numa_bound = any(any(pool.groups) for pool in devices)
+    model = kubelet_model(topology, settings, reserved or CpuSet(), version, numa_bound)
+    return scenario.NodeSpec(
+        group.name,
+        model,
+        allocatable_millicpus(topology, settings),
+        memory,
+        hugepages=amounts({name: sum(by_node.values()) for name, by_node in pages.items()}),
+        devices=devices,
+        numa_memory=numa_memory(topology, settings, memory, pages)
+        if model.manages_memory
+        else None,
+    )
 
 
 def _commands(
@@ -176,14 +202,16 @@ def _commands(
     groups: dict[str, scenario.NodeSpec],
     nodes: list[scenario.NodeSpec],
 ) -> Iterator[scenario.Command]:
-    parsed = []
+    parsed: list[tuple[int, Any]] = []
     for index, item in enumerate(listed):
         with located(f"commands[{index}]"):
             if (kind := next((_VERBS[verb] for verb in _VERBS if verb in item), None)) is None:
                 raise InputError(
                     f"has {', '.join(item) or 'no key'}, but none of {', '.join(_VERBS)}"
                 )
-            parsed.append((index, convert(item, kind)))
+            parsed += ((index, copy) for copy in _copies(convert(item, kind)))
+            if len(parsed) > MAX_PODS:
+                raise InputError(f"there are more than the limit of {MAX_PODS:,} commands")
     ends: dict[str, float] = {}  # by pod
     present = {node.name for node in nodes}
     for index, command in sorted(parsed, key=lambda pair: pair[1].at):
@@ -194,13 +222,21 @@ def _commands(
                 yield _node_command(command, groups, present)
 
 
+def _copies(command: Any) -> list[Any]:
+    if not isinstance(command, _Add) or command.count is None:
+        return [command]
+    return [replace(command, add=f"{command.add}-{n}") for n in range(command.count)]
+
+
 def _pod_command(command: _Add | _Remove | _SetLoad, ends: dict[str, float]) -> scenario.Command:
     at = command.at
     if isinstance(command, _Add):
         if ends.get(command.add, 0) > at:
             raise InputError(f"the pod {command.add!r} is there already")
         ends[command.add] = math.inf if command.runs_for is None else at + command.runs_for
-        request = simple_pod(parse_millis(command.cpu), parse_count(command.memory))
+        requests = {"cpu": parse_millis(command.cpu), "memory": parse_count(command.memory)}
+        requests |= pod_resources(command.hugepages, command.devices)
+        request = pod_of([container_of("app", "app", requests)])
         limit = request.millicpus if command.cpu_limit is None else parse_millis(command.cpu_limit)
         if limit < request.millicpus:
             raise InputError("cpu_limit is below cpu")
@@ -208,7 +244,14 @@ def _pod_command(command: _Add | _Remove | _SetLoad, ends: dict[str, float]) -> 
             request = replace(request, why_shared="the pod is Burstable")
         load = scenario.LOADS[command.load]
         return scenario.AddPod(
-            at, command.add, request, command.runs_for, command.require, load, limit
+            at,
+            command.add,
+            request,
+            command.runs_for,
+            command.require,
+            load,
+            limit,
+            gang=command.gang,
         )
     pod = command.remove if isinstance(command, _Remove) else command.load
     if pod not in ends:

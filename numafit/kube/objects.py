@@ -61,6 +61,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     terminating: bool = False
     ready: bool = True
     status_reason: str | None = None  # kubelet's, if it rejected the pod
+    status_message: str | None = None  # beside that reason
     unscheduled: str | None = None  # the scheduler's words, while it has found no node
     gated: bool = False  # by a scheduling gate
     priority: int = 0

@@ -73,7 +73,8 @@ def _follow(
     prediction = outcomes[0]
     if len(outcomes) > 1 or free.incomplete or prediction.init_memory:
         prediction = _combined(outcomes, free.incomplete or admission.dropped_paths)
-    if admission.dropped_verdicts or (free.incomplete and (pod.exclusive_cpus or pod.devices)):
+    needs_state = free.incomplete and (pod.exclusive_cpus or not model.depends_on_cpus_alone(pod))
+    if admission.dropped_verdicts or needs_state:
         prediction = _unfollowed(model, prediction, TOO_MANY_OUTCOMES)
 
     if doubts := _doubts(model, free, pod, prediction):

@@ -93,7 +93,7 @@ def free_from_records(
         else:
             held |= CpuSet.union(containers.values()).mask
     free = FreeResources(CpuSet((cpus.shared_pool.mask | freed) & ~held))
-    if memory:
+    if memory and memory.free:  # a starting kubelet first writes a record without nodes
         free = replace(free, memory=FreeMemory.recorded(memory, ended))
     if devices is None:
         return free

@@ -112,7 +112,7 @@ class KubeletModel:
             doubts.append("the source does not say which CPUs share an L3 cache")
         if self.has_affinity and self.closest and not self.machine.distances:
             doubts.append("the distances between NUMA nodes are unknown")
-        return (*doubts, *settings.doubts)
+        return tuple(doubts)
 
 
 @lru_cache(maxsize=256)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from msgspec import Struct
 from msgspec.structs import replace
 
+from numafit.kubelet.prediction import ContainerDevices
 from numafit.machine.score import Score, score
 from numafit.scheduling.choice import SMALL_FLEET, Choice
 from numafit.scheduling.fit import Alignment, fit_of
@@ -20,8 +21,11 @@ class Verdict(Struct, frozen=True, kw_only=True):
     node: str
     refused: str | None = None
     detail: str | None = None  # kubelet's words, or why the prediction is missing or approximate
+    rejected_resource: str | None = None  # for which kubelet would reject the pod
     penalty: float = 0.0
     placement: Score | None = None
+    memory_nodes: dict[str, tuple[int, ...]] = {}  # by container
+    devices: tuple[ContainerDevices, ...] = ()
     spacers: tuple[int, ...] = ()  # their CPUs
     approximate: bool = False
     has_headroom: bool = True
@@ -76,6 +80,9 @@ def judge(decision: Decision) -> list[Verdict]:
                 verdict,
                 detail=prediction.message or "; ".join(prediction.approximate) or None,
                 placement=score(node.model.topology, prediction.cpus) if prediction.cpus else None,
+                rejected_resource=prediction.rejected_resource,
+                memory_nodes=prediction.memory_nodes,
+                devices=prediction.devices,
                 approximate=bool(prediction.approximate),
             )
         ranked.append(((verdict.refused is not None, rank), verdict))

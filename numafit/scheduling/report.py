@@ -7,6 +7,7 @@ from numafit.kube.request import PodRequest
 from numafit.kube.usage import Usage
 from numafit.kubelet.free import Allocation, FreeResources
 from numafit.kubelet.model import KubeletModel, kubelet_model
+from numafit.kubelet.prediction import ContainerDevices
 from numafit.kubelet.settings import KubeletSettings
 from numafit.machine.cpuset import NO_CPUS, CpuSet
 from numafit.machine.score import Score
@@ -120,6 +121,14 @@ class ClusterReport(Struct, frozen=True, kw_only=True):
     pods: tuple[PodReport, ...] | None = None
 
 
+class Rejection(Struct, frozen=True):
+    reason: str  # kubelet's, as is the message
+    message: str | None
+    resource: str | None  # None if the model does not arrive at the same rejection
+    cause: str | None  # the model's words
+    as_of: str  # "rejection", or "now" if the model was given the node as it is now
+
+
 class Explanation(Struct, frozen=True, kw_only=True):
     pod: str
     node: str | None
@@ -131,3 +140,7 @@ class Explanation(Struct, frozen=True, kw_only=True):
     notes: tuple[str, ...]
     spacers: tuple[int, ...] = ()  # the CPUs of those that it was bound behind
     gang: GangReport | None = None
+    rejection: Rejection | None = None
+    # What kubelet really gave it besides CPUs, by container.
+    memory_nodes: dict[str, tuple[int, ...]] = {}
+    devices: tuple[ContainerDevices, ...] = ()

@@ -35,10 +35,12 @@ class SimulatedPod:
 
 
 def empty_node(spec: NodeSpec, max_spacer: int = 0) -> NodeState:
-    allocatable, model = Resources(spec.millicpus, spec.memory_bytes), spec.model
+    devices = tuple((pool.resource, sum(pool.total)) for pool in spec.devices)
+    allocatable = Resources(spec.millicpus, spec.memory_bytes, devices, spec.hugepages)
+    model = spec.model
     node = NodeState(name=spec.name, allocatable=allocatable, unrequested=allocatable)
     if model.pins:
-        free = FreeResources(model.topology.cpus - model.reserved)
+        free = FreeResources(model.topology.cpus - model.reserved, spec.numa_memory, spec.devices)
         node = replace(node, model=model, free=free, max_spacer=max_spacer)
     return node.admit(simple_pod(spec.filler_cpus * 1000)).node if spec.filler_cpus else node
 

@@ -3,6 +3,9 @@
 from msgspec import Struct
 
 from numafit.kube.request import PodRequest
+from numafit.kube.resources import Amounts
+from numafit.kubelet.device_manager import DevicePool
+from numafit.kubelet.free_memory import FreeMemory
 from numafit.kubelet.model import KubeletModel
 
 LOADS = {"low": 0.33, "mid": 0.66, "high": 1.0}
@@ -14,6 +17,9 @@ class NodeSpec(Struct, frozen=True):
     millicpus: int  # allocatable
     memory_bytes: int
     filler_cpus: int = 0  # taken by a pinned pod that is there from the start
+    hugepages: Amounts = ()
+    devices: tuple[DevicePool, ...] = ()
+    numa_memory: FreeMemory | None = None  # for a Static memory manager
 
 
 class AddPod(Struct, frozen=True):

@@ -1,3 +1,5 @@
+from collections.abc import Iterable
+from itertools import chain
 from typing import Annotated
 from urllib.parse import quote
 
@@ -9,10 +11,13 @@ from numafit.cli.output import Output
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.kube.quantity import counted
+from numafit.kube.resources import describe_devices
+from numafit.kubelet.prediction import ContainerDevices
+from numafit.machine.cpuset import CpuSet
 from numafit.phrases import printable
 from numafit.render.terminal.output import say, say_table, span, verdict
 from numafit.scheduling.explain import Verdict
-from numafit.scheduling.report import Explanation
+from numafit.scheduling.report import Explanation, Rejection
 
 _MOST_ROWS = 15
 
@@ -25,7 +30,7 @@ def command(
         str | None, typer.Option("--namespace", "-n", metavar="NAME", help="The pod's namespace.")
     ] = None,
 ) -> None:
-    """Say why a pod went to its node and not to the others, or why it waits."""
+    """Say why a pod went to its node, why it waits, or why kubelet rejected it."""
     prefix, _, name = pod.removeprefix("pod/").rpartition("/")
 
     async def ask(status: StatusPort, api: Kubernetes | None) -> Explanation:
@@ -36,39 +41,78 @@ def command(
     if output.is_data:
         output.print(explanation)
         return
-    headline = Text.assemble(
-        (printable(explanation.pod), "bold"),
-        printable(f" is on {explanation.node}" if explanation.node else " has no node"),
-    )
-    if explanation.placement:
-        headline += Text.assemble(
-            f", CPUs {explanation.placement.cpus}, ", verdict(explanation.placement)
-        )
-    for cpus in explanation.spacers:
-        headline += f", behind a spacer of {counted(cpus, 'CPU')}"
-    say(headline + (f" (it requires {explanation.require})" if explanation.require else ""))
+    if explanation.rejection:
+        _say_rejection(explanation, explanation.rejection)
+    else:
+        _say_headline(explanation)
     if explanation.nodes:
         when = "When it was placed" if explanation.as_of == "decision" else "Now"
         say("", f"{when}, of {counted(explanation.offered, 'node')} with room:")
         chosen = explanation.node if explanation.as_of == "decision" else None
         best = next((v for v in explanation.nodes if v.node == chosen), explanation.nodes[0])
         rows = [_row(node, best, chosen) for node in explanation.nodes[:_MOST_ROWS]]
-        say_table(("NODE", "WOULD GET", "L3", "NUMA", "OUTCOME"), rows)
+        headings = ["NODE", "WOULD GET", "L3", "NUMA", "MEMORY, DEVICES", "OUTCOME"]
+        if not any(row[-2] for row in rows):
+            del headings[-2]
+            rows = [[*row[:-2], row[-1]] for row in rows]
+        say_table(headings, rows)
     for note in explanation.notes:
         say("", note)
 
 
-def _row(node: Verdict, best: Verdict, chosen: str | None) -> tuple[str | Text, ...]:
+def _say_headline(explanation: Explanation) -> None:
+    headline = Text.assemble(
+        (printable(explanation.pod), "bold"),
+        printable(f" is on {explanation.node}" if explanation.node else " has no node"),
+    )
+    if placement := explanation.placement:
+        headline += Text.assemble(f", CPUs {placement.cpus}, ", verdict(placement))
+    for cpus in explanation.spacers:
+        headline += f", behind a spacer of {counted(cpus, 'CPU')}"
+    say(headline + (f" (it requires {explanation.require})" if explanation.require else ""))
+    containers = [*explanation.memory_nodes, *(each.container for each in explanation.devices)]
+    for name in dict.fromkeys(containers):
+        devices = [each for each in explanation.devices if each.container == name]
+        say(f"  {name}: {_besides_cpus(explanation.memory_nodes.get(name, ()), devices)}")
+
+
+def _say_rejection(explanation: Explanation, rejection: Rejection) -> None:
+    because = f" because of {rejection.resource}" if rejection.resource else ""
+    say(
+        Text.assemble(
+            (printable(explanation.pod), "bold"),
+            printable(f" was rejected by {explanation.node}: "),
+            (printable(rejection.reason), "bold red"),
+            printable(because),
+        )
+    )
+    if rejection.cause:
+        say(f"  {rejection.cause}")
+    if rejection.message:
+        say(f"  kubelet said: {rejection.message}")
+
+
+def _besides_cpus(memory_nodes: Iterable[int], devices: Iterable[ContainerDevices]) -> str:
+    parts = [f"memory on NUMA {nodes}"] if (nodes := CpuSet.of(memory_nodes)) else []
+    parts += [describe_devices(each.resource, each.count, each.numa_nodes) for each in devices]
+    return ", ".join(dict.fromkeys(parts))
+
+
+def _row(node: Verdict, best: Verdict, chosen: str | None) -> list[str | Text]:
     outcome = "chosen" if node.node == chosen else _why_not(node, best)
     outcome += "".join(f", with a spacer of {cpus}" for cpus in node.spacers)
     outcome += f" ({node.detail})" if node.detail else ""
+    others = _besides_cpus(chain(*node.memory_nodes.values()), node.devices)
     if (placement := node.placement) is None:
-        return node.node, "", "", "", outcome
-    return node.node, str(placement.cpus), span(placement.l3), span(placement.numa), outcome
+        return [node.node, "", "", "", others, outcome]
+    spans = span(placement.l3), span(placement.numa)
+    return [node.node, str(placement.cpus), *spans, others, outcome]
 
 
 def _why_not(node: Verdict, best: Verdict) -> str:
     """The first step of the rule at which it falls behind."""
+    if node.refused and node.rejected_resource:
+        return f"refused: kubelet would reject it because of {node.rejected_resource}"
     if node.refused:
         return f"refused: {node.refused.replace('node(s)', 'a node')}"
     if node is best:
