@@ -85,8 +85,7 @@ def read_config(
             f"{path} was replaced on the host, and the agent's pod must restart to see the new one"
             for path in dict.fromkeys(files.outdated)
         ]
-        if hints.unseen and not hints.flags and not flags.is_from_process:
-            warnings.append(_unseen(hints.unseen))
+        warnings += _unseen_files(files, hints, flags)
         return _config(root, overridden(config, flags.merged), doubts, warnings)
     except InputError as error:
         cause = files.shown(str(error))
@@ -192,12 +191,20 @@ def _is_configuration(document: object) -> bool:
     return isinstance(document, dict) and document.get("kind") in (None, "KubeletConfiguration")
 
 
-def _unseen(paths: str) -> Notice:
-    return Notice(
-        "kubelet_files_unseen",
-        f"kubelet may take other settings from {paths}, which the agent cannot see;"
-        " set the chart's kubelet.configz, or a platform that fits the nodes",
+def _unseen_files(files: KubeletFiles, hints: KubeletHints, flags: Flags) -> list[Notice]:
+    if flags.is_from_process:
+        # Kubelet runs, so the folder that it names exists.
+        folder = flags.merged.values.get("config-dir")
+        unseen = folder if folder and not os.path.isdir(files.locate(folder)) else None
+    else:
+        unseen = hints.unseen
+    if not unseen or hints.flags or hints.config:  # the user has said what those files hold
+        return []
+    text = (
+        f"kubelet may take other settings from {unseen}, which the agent cannot see;"
+        " set the chart's kubelet.configz, or a platform that fits the nodes"
     )
+    return [Notice("kubelet_files_unseen", text)]
 
 
 def _configz_remedy(error: InputError) -> str:

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from numafit.errors import InputError
@@ -87,6 +87,17 @@ def parse_flags(arguments: Sequence[Argument]) -> list[Layer]:
                 reserved_memory.append({"numaNode": numa_node.strip(), "limits": _pairs(limits)})
             layers.append(Layer({"reservedMemory": list(reserved_memory)}, origin))
     return layers
+
+
+def as_flags(config: Mapping[str, Any]) -> list[str]:
+    """The reverse of `parse_flags`, for keys whose values are text or maps."""
+    names = {key: name for name, key in (_VALUES | _MAPS).items()}
+    flags = []
+    for key, value in config.items():
+        if isinstance(value, dict):
+            value = ",".join(f"{name}={str(on).lower()}" for name, on in value.items())
+        flags.append(f"--{names[key]}={value}")
+    return flags
 
 
 def _pairs(text: str) -> dict[str, str]:

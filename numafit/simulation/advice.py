@@ -7,117 +7,148 @@ from typing import Any
 from msgspec import Struct
 
 from numafit.kube.request import simple_pod
-from numafit.kubelet.admission import predict
-from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.kubelet.reserved import allocatable_millicpus
 from numafit.kubelet.settings import KubeletSettings
-from numafit.machine.cpuset import NO_CPUS
-from numafit.simulation.cluster import empty_node
-from numafit.simulation.policies import DEFAULT
+from numafit.simulation.platforms import Platform
+from numafit.simulation.policies import DEFAULT, OURS
 from numafit.simulation.results import Summary
 from numafit.simulation.run import simulate
 from numafit.simulation.scenario import AddPod, NodeSpec, Scenario
 from numafit.simulation.settings import Setting, config_changes, settings_to_try
 from numafit.simulation.workload import Arrival, arrivals
 
-# Every setting is screened on a short stream, and the best are tried again on a longer one.
+# Settings are screened on a short stream of pods, and the best are tried again on a longer one.
 _SCREENING_PODS, _FINAL_PODS, _FINALISTS = 300, 1500, 6
 _SEED = 0
 _CLOSE_ENOUGH = 0.01  # settings whose shares differ by less are ranked by what they cost
+_NODE_MEMORY_BYTES = 1 << 40  # the pods ask for none, but a spacer does
 
 
 class Advice(Struct, frozen=True, kw_only=True):
     """Field names are the public JSON keys. Ratios are simulated."""
 
     kubelet: dict[str, Any]  # the KubeletConfiguration keys to set
-    filler_cpus: int
+    steer: bool
     resize: dict[int, int]
     split_ratio: float | None
     rejected_ratio: float
     unplaced_ratio: float
-    cpus_lost: float  # on each node: more reserved, the filler, and what larger pods add
+    cpus_lost: float  # on each node: more reserved, and what larger pods add
     default_scheduler_split_ratio: float | None
     first_pods: list[str]  # the CPUs of the commonest size, as an empty node fills
-
-    @property
-    def rank(self) -> tuple[int, float, int, float]:
-        failed = (self.split_ratio or 0) + self.rejected_ratio + self.unplaced_ratio
-        changes = len(self.kubelet) + bool(self.filler_cpus) + bool(self.resize)
-        return int(failed / _CLOSE_ENOUGH), self.cpus_lost, changes, failed
+    filler_cpus: int = 0  # always: steering does what a filler pod did
 
 
 class Trial(Struct, frozen=True):
     now: KubeletModel
     configured: KubeletSettings  # differs from the model's where pinning is still off
-    sizes: Mapping[int, float]
+    sizes: Mapping[int, float]  # weights, by CPUs
     nodes: int
     load: float
     policy: str
-    platform: str | None = None
+    platform: Platform
 
 
 def advise(
     trial: Trial, on_progress: Callable[[float], None] = lambda _: None
 ) -> tuple[Advice, list[Advice]]:
     """The present setting, and the best ones in order."""
-    settings = list(settings_to_try(trial.now, trial.sizes, trial.platform))
-    capacity = len(trial.now.topology.cpus - trial.now.reserved)
-    busy = trial.load * trial.nodes * capacity
-    # Enough pods to fill the cluster and turn it over, however small they are.
-    mean_size = sum(s * w for s, w in trial.sizes.items()) / sum(trial.sizes.values())
-    screening = min(max(_SCREENING_PODS, round(2 * busy / mean_size)), _FINAL_PODS)
-    stream = list(
-        arrivals(random.Random(_SEED), trial.sizes, busy, max(_FINAL_PODS, 2 * screening))
-    )
-    total, done = len(settings) * screening + (_FINALISTS + 1) * len(stream), 0
+    present, *others = settings_to_try(trial.now, trial.sizes, may_steer=trial.policy == OURS)
+    others = [other for other in others if _changes(trial, other).keys() <= trial.platform.accepts]
+    short_stream, long_stream = _streams(trial)
+    finalists = _screen(trial, others, short_stream, lambda share: on_progress(share / 2))
 
-    def tried(setting: Setting, pods: Sequence[Arrival]) -> Advice:
-        nonlocal done
-        on_progress((done := done + len(pods)) / total)
-        return _try(trial, setting, pods, with_default=len(pods) > screening)
-
-    present, *others = settings
-    others.sort(key=lambda setting: tried(setting, stream[:screening]).rank)
-    results = [tried(setting, stream) for setting in (present, *others[:_FINALISTS])]
-    return results[0], sorted(results, key=lambda advice: advice.rank)
+    ranked = []
+    for done, setting in enumerate([present, *finalists], 1):
+        summary = _simulate(trial, setting, long_stream, trial.policy)
+        stock = _simulate(trial, setting, long_stream, DEFAULT)
+        ranked.append((_rank(trial, setting, summary), _advice(trial, setting, summary, stock)))
+        on_progress(0.5 + done / (len(finalists) + 1) / 2)
+    return ranked[0][1], [advice for _, advice in sorted(ranked, key=lambda pair: pair[0])]
 
 
-def _try(trial: Trial, setting: Setting, stream: Sequence[Arrival], with_default: bool) -> Advice:
+def _streams(trial: Trial) -> tuple[list[Arrival], list[Arrival]]:
+    """Even the short one fills the cluster and turns it over, however small the pods are."""
+    busy_cpus = trial.load * trial.nodes * len(trial.now.topology.cpus - trial.now.reserved)
+    pods_at_once = busy_cpus / _mean_size(trial.sizes, {})
+    short = min(max(_SCREENING_PODS, round(2 * pods_at_once)), _FINAL_PODS)
+    long = max(_FINAL_PODS, 2 * short)
+    stream = list(arrivals(random.Random(_SEED), trial.sizes, busy_cpus, long))
+    return stream[:short], stream
+
+
+def _screen(
+    trial: Trial,
+    settings: Sequence[Setting],
+    stream: Sequence[Arrival],
+    on_progress: Callable[[float], None],
+) -> list[Setting]:
+    """The cheapest are tried first. Once enough of them are flawless, no dearer one can win."""
+    ranks = {}
+    for setting in sorted(settings, key=lambda setting: _cost(trial, setting)):
+        ranks[setting] = _rank(trial, setting, _simulate(trial, setting, stream, trial.policy))
+        on_progress(len(ranks) / len(settings))
+        if sum(rank[0] == 0 for rank in ranks.values()) == _FINALISTS:
+            break
+    return sorted(ranks, key=ranks.__getitem__)[:_FINALISTS]
+
+
+def _rank(trial: Trial, setting: Setting, summary: Summary) -> tuple[float, ...]:
+    failed = (summary.split_ratio or 0) + (summary.rejected + summary.unplaced) / summary.pods
+    return int(failed / _CLOSE_ENOUGH), *_cost(trial, setting), failed
+
+
+def _cost(trial: Trial, setting: Setting) -> tuple[float, bool, int]:
+    """A kubelet setting comes before steering, since it helps under any scheduler."""
+    changes = len(_changes(trial, setting)) + bool(setting.resized)
+    return _cpus_lost(trial, setting), setting.steer, changes
+
+
+def _changes(trial: Trial, setting: Setting) -> dict[str, Any]:
+    return config_changes(trial.configured, setting.model.settings)
+
+
+def _cpus_lost(trial: Trial, setting: Setting) -> float:
+    model = setting.model
+    more_reserved = len(model.reserved) - len(trial.now.reserved)
+    growth = _mean_size(trial.sizes, dict(setting.resized)) / _mean_size(trial.sizes, {}) - 1
+    busy_cpus = trial.load * allocatable_millicpus(model.topology, model.settings) / 1000
+    return round(more_reserved + growth * busy_cpus, 1)
+
+
+def _mean_size(sizes: Mapping[int, float], resize: Mapping[int, int]) -> float:
+    cpus = sum(resize.get(size, size) * weight for size, weight in sizes.items())
+    return cpus / sum(sizes.values())
+
+
+def _scenario(setting: Setting, nodes: int, stream: Sequence[Arrival]) -> Scenario:
     model, resize = setting.model, dict(setting.resized)
-    allocatable = allocatable_millicpus(model.topology, model.settings)
-    nodes = [
-        NodeSpec(f"n{n}", model, allocatable, 1, setting.filler_cpus) for n in range(trial.nodes)
-    ]
-    pods = tuple(
+    millicpus = allocatable_millicpus(model.topology, model.settings)
+    specs = (NodeSpec(f"n{n}", model, millicpus, _NODE_MEMORY_BYTES) for n in range(nodes))
+    pods = (
         AddPod(pod.at, str(n), simple_pod(resize.get(pod.cpus, pod.cpus) * 1000), pod.runs_for)
         for n, pod in enumerate(stream)
     )
+    return Scenario(tuple(specs), tuple(pods))
 
-    def under(policy: str) -> Summary:
-        return simulate(Scenario(tuple(nodes), pods), policy).summary
 
-    summary = under(trial.policy)
-    asked = sum(size * weight for size, weight in trial.sizes.items())
-    growth = sum((resize.get(s, s) - s) * weight for s, weight in trial.sizes.items()) / asked
-    set_aside = len(model.reserved) - len(trial.now.reserved) + setting.filler_cpus
+def _simulate(trial: Trial, setting: Setting, stream: Sequence[Arrival], policy: str) -> Summary:
+    return simulate(_scenario(setting, trial.nodes, stream), policy, steer=setting.steer).summary
+
+
+def _advice(trial: Trial, setting: Setting, summary: Summary, stock: Summary) -> Advice:
     commonest = max(trial.sizes, key=trial.sizes.__getitem__)
+    four_at_once = [Arrival(at=0, cpus=commonest, memory_gib=0, runs_for=1)] * 4
+    first = simulate(_scenario(setting, 1, four_at_once), trial.policy, steer=setting.steer)
     return Advice(
-        kubelet=config_changes(trial.configured, model.settings),
-        filler_cpus=setting.filler_cpus,
-        resize=resize,
+        kubelet=_changes(trial, setting),
+        steer=setting.steer,
+        resize=dict(setting.resized),
         split_ratio=summary.split_ratio,
         rejected_ratio=round(summary.rejected / summary.pods, 4),
         unplaced_ratio=round(summary.unplaced / summary.pods, 4),
-        cpus_lost=round(set_aside + growth * trial.load * allocatable / 1000, 1),
-        default_scheduler_split_ratio=under(DEFAULT).split_ratio if with_default else None,
-        first_pods=_first_pods(nodes[0], resize.get(commonest, commonest)),
+        cpus_lost=_cpus_lost(trial, setting),
+        default_scheduler_split_ratio=stock.split_ratio,
+        first_pods=[str(landing.cpus) for landing in first.placements if landing.cpus],
     )
-
-
-def _first_pods(spec: NodeSpec, size: int) -> list[str]:
-    room, pods = empty_node(spec).free or FreeResources(NO_CPUS), list[str]()
-    while len(pods) < 4 and (next_pod := predict(spec.model, room, simple_pod(size * 1000))).cpus:
-        room = next_pod.free
-        pods.append(str(next_pod.cpus))
-    return pods

@@ -8,7 +8,6 @@ from functools import partial
 import pytest
 
 from numafit.clients.kubelet import configz_url, fetch_configz
-from numafit.collectors.credentials import readable_credentials
 from numafit.collectors.host import Host
 from numafit.collectors.kubelet_config import KubeletHints, read_config
 from numafit.collectors.scan import Scanner, ScanSettings
@@ -110,6 +109,8 @@ def test_a_running_kubelet_reads_only_the_files_that_it_names(tree):
     tree.write({"proc/5/cmdline": "kubelet\0--config=/etc/mine.yaml\0"})
     assert config_of(tree).settings is None
     assert "/etc/mine.yaml: No such file" in config_of(tree).warnings[0]
+    tree.write({"proc/5/cmdline": f"kubelet\0--config=/{CONFIG}\0--config-dir=/etc/mine.d\0"})
+    assert "from /etc/mine.d, which the agent cannot see" in config_of(tree).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -241,6 +242,13 @@ def test_configz_wins_and_its_last_answer_outlasts_a_failure(tree):
         ("eks-al2023", ["pods", "pki"]),  # its kubeconfig only names a program
     ],
 )
-def test_credentials_in_kubelets_folder_are_noticed(tmp_path, name, readable):
+def test_credentials_in_a_mount_of_kubelets_folder_are_named(
+    numafit, tmp_path, monkeypatch, name, readable
+):
     tree = build_node(tmp_path, NODES[name])
-    assert readable_credentials(tree.root / "var/lib/kubelet") == readable
+    monkeypatch.setattr(os.path, "ismount", lambda path: path.endswith("/var/lib/kubelet"))
+    assert "credentials" not in numafit("doctor", tree.root).out  # the whole host is in sight
+    (tree.root / "usr").rmdir()
+    checks = json.loads(numafit("doctor", tree.root, "--json").out)["checks"]
+    (secrets,) = (check for check in checks if check["name"] == "secrets")
+    assert (secrets["status"], secrets["detail"].split(": ")[1]) == ("warn", ", ".join(readable))

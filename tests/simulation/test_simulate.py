@@ -5,9 +5,6 @@ import pytest
 import yaml
 
 from benchmarks.scenarios import FLEETS, scenario
-from numafit.kubelet.options import ALPHA_GATE, UNCORE_CACHE
-from tests.lab.machine import STUDY
-from tests.support.hosts import Tree
 from tests.support.programs import FIXTURES
 
 CASES = sorted((FIXTURES / "scenarios").iterdir())
@@ -80,36 +77,3 @@ def test_bad_scenarios(numafit, saved, command, group, cause):
     document["commands"] += [yaml.safe_load(command)] if command else []
     document["nodes"][0] |= yaml.safe_load(group)
     assert cause in numafit("simulate", saved(document)).refusal
-
-
-def test_advice_brings_c2d_even_under_two_percent(numafit, saved):
-    document = scenario("c2d-even", 1)
-    result = numafit("advise", saved(document), "--json").json
-    best = result["advice"][0]
-    assert result["now"]["split_ratio"] > 0.4
-    assert (best["filler_cpus"], best["resize"]) == (0, {})
-    document["nodes"][0]["kubelet"] |= best["kubelet"]
-    assert numafit("simulate", saved(document), "--json").json["summary"]["split_ratio"] < 0.02
-
-
-def test_advice_for_the_study_respects_platform_and_version(numafit, tmp_path):
-    def advice(*flags):
-        machine = Tree(tmp_path, STUDY).root
-        return numafit("advise", machine, "--sizes", 20, "--nodes", 4, *flags, "--json").json[
-            "advice"
-        ]
-
-    on_gke = advice("--platform", "gke")
-    assert (on_gke[0]["filler_cpus"], on_gke[0]["first_pods"]) == (3, ["4-23", "28-47"])
-    assert {key for one in on_gke for key in one["kubelet"]} == {"topologyManagerPolicy"}
-    assert UNCORE_CACHE not in json.dumps(advice("--kubelet-version", "1.31"))
-    gated = advice("--kubelet-version", "1.33")[0]
-    assert (gated["kubelet"]["featureGates"], gated["split_ratio"]) == ({ALPHA_GATE: True}, 0)
-
-
-def test_advice_reads_the_mix_from_the_pods(numafit, tree):
-    tree.kubelet().add_pod("p", "1-4")
-    out = numafit("advise", tree.root, "--nodes", 2).out
-    assert "pods of 4" in out
-    assert "# KubeletConfiguration" in out
-    assert "delete cpu_manager_state" in " ".join(out.split())

@@ -1,16 +1,16 @@
 import re
 from collections import Counter
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
-import yaml
 from msgspec.structs import replace
 
 from numafit.cli import kubelet_overrides as overrides
 from numafit.cli import options
 from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials, is_url
+from numafit.collectors.platforms import platforms
 from numafit.collectors.text import read_head
 from numafit.errors import InputError
 from numafit.inputs.samples import Samples
@@ -23,9 +23,12 @@ from numafit.render.json import warning_keys
 from numafit.render.terminal.output import percent, say, say_table, warn
 from numafit.render.terminal.progress import progress
 from numafit.simulation.advice import Advice, Trial, advise
+from numafit.simulation.platforms import PLATFORMS
 from numafit.simulation.policies import OURS, POLICIES
 from numafit.simulation.scenario import AddPod
+from numafit.simulation.steps import memory_notes, steps_for
 
+_ABOUT_SETTINGS = ("kubelet_settings_doubtful", "kubelet_files_unseen")
 _SIZE = re.compile(r"\s*([1-9][0-9]{0,4})\s*(?::\s*([1-9][0-9]{0,8})\s*)?")
 
 
@@ -40,7 +43,11 @@ def command(
         typer.Option(metavar="INPUT", help="Read the mix from this, as compare would."),
     ] = None,
     platform: Annotated[
-        Literal["gke"] | None, typer.Option(help="Advise only what this platform can set.")
+        str | None,
+        typer.Option(
+            metavar="NAME",
+            help=f"Advise only what it accepts, in its spelling: {', '.join(PLATFORMS)}.",
+        ),
     ] = None,
     policy: Annotated[
         str, typer.Option(metavar="NAME", help="The scheduler, as in simulate.")
@@ -54,48 +61,79 @@ def command(
     ca_file: options.CaFile = None,
 ) -> None:
     """Find the kubelet settings that split the fewest of your pods."""
-    if policy not in POLICIES:
-        raise InputError(f"--policy: {policy!r} is not one of {', '.join(POLICIES)}")
+    for flag, name, known in (("--policy", policy, POLICIES), ("--platform", platform, PLATFORMS)):
+        if name is not None and name not in known:
+            raise InputError(f"{flag}: {name!r} is not one of {', '.join(known)}")
     credentials = load_credentials(token_file, ca_file)
     node, mix, version = _load(source, credentials)
     if sizes or history or not mix:
         mix = _parse_sizes(sizes) if sizes else _past_sizes(history or [source], node, credentials)
     own = node.kubelet.settings
     pinning = Kubelet(own and replace(own, cpu_manager_policy="static"))
-    now, assumed = overrides.overridden_kubelet(
+    now, warnings = overrides.overridden_kubelet(
         replace(node, kubelet=pinning), kubelet_version or version, reserved_cpus, kube_reserved_cpu
     )
+    warnings += [warning for warning in node.warnings if warning.code in _ABOUT_SETTINGS]
     if refusal := why_refused(now.topology, now.settings, now.version):
         raise InputError(f"kubelet would not start as it is set now: {refusal}")
-    if max(mix) > (room := len(now.topology.cpus - now.reserved)):
-        raise InputError(f"a pod of {max(mix)} CPUs is larger than the {room} that a node offers")
+    if max(mix) > (offered := len(now.topology.cpus - now.reserved)):
+        raise InputError(
+            f"a pod of {max(mix)} CPUs is larger than the {offered} that a node offers"
+        )
     configured = replace(
         now.settings, cpu_manager_policy=own.cpu_manager_policy if own else "static"
     )
+    platform = platform or _platform_of(node)
+    trial = Trial(now, configured, mix, nodes, load, policy, PLATFORMS[platform])
     with progress("simulating") as advance:
-        present, best = advise(Trial(now, configured, mix, nodes, load, policy, platform), advance)
-    steps = _steps(best[0], platform)
+        present, ranked = advise(trial, advance)
+
+    best = ranked[0]
+    configuration = trial.platform.spell(best.kubelet) if best.kubelet else None
+    steps = steps_for(best, trial.platform)
+    notes = memory_notes(best, now, trial.platform)
     if output.is_data:
         output.print(
-            {"sizes": mix, "now": present, "advice": best, "steps": steps, **warning_keys(assumed)}
+            {
+                "sizes": mix,
+                "now": present,
+                "advice": ranked,
+                "platform": platform,
+                "configuration": configuration,
+                "steps": steps,
+                "memory_notes": notes,
+                **warning_keys(warnings),
+            }
         )
         return
-    listed = ", ".join(map(str, sorted(mix)))
-    say(f"Simulated under {policy}: {counted(nodes, 'node')}, {load:.0%} full, pods of {listed}")
-    rows = [_row(advice) for advice in (*best[:5], *([] if present in best[:5] else [present]))]
-    say_table(("CHANGE", ">SPLIT", ">REJECTED", ">UNPLACED", ">CPUS LOST", ">STOCK"), rows)
-    say(
-        "CPUS LOST is per node. STOCK is the split share under the default scheduler.",
-        style="dim",
-    )
-    say(
-        "",
-        f"With the first, an empty node's commonest pods get {' and '.join(best[0].first_pods)}.",
-    )
-    if best[0].kubelet:
-        typer.echo(f"\n# KubeletConfiguration\n{yaml.safe_dump(best[0].kubelet, sort_keys=False)}")
+    _say_ranking(trial, present, ranked)
+    if configuration:
+        typer.echo(f"\n# {trial.platform.title}\n{configuration}")
     say(*steps)
-    warn(assumed)
+    if notes:
+        say("", *(line for note in notes for line in note.splitlines()))
+    warn(warnings)
+
+
+def _say_ranking(trial: Trial, present: Advice, ranked: list[Advice]) -> None:
+    cluster = f"{counted(trial.nodes, 'node')}, {trial.load:.0%} full"
+    sizes = ", ".join(map(str, sorted(trial.sizes)))
+    say(f"Simulated under {trial.policy}: {cluster}, pods of {sizes}")
+    shown = ranked[:5] if present in ranked[:5] else [*ranked[:5], present]
+    headings = "CHANGE", ">SPLIT", ">REJECTED", ">UNPLACED", ">CPUS LOST", ">STOCK"
+    say_table(headings, map(_row, shown))
+    say("CPUS LOST is per node. STOCK is the split share under the default scheduler.", style="dim")
+    cpus = " and ".join(ranked[0].first_pods)
+    say("", f"With the first, an empty node's commonest pods get {cpus}.")
+
+
+def _platform_of(node: Node) -> str:
+    """By the files that its settings came from."""
+    origins = {origin for origins in node.kubelet.sources.values() for origin in origins}
+    for name, platform in platforms().items():
+        if any(origin.startswith(platform.signs) for origin in origins):
+            return name
+    return "kubeadm"
 
 
 def _load(source: str, credentials: Credentials) -> tuple[Node, dict[int, int], str | None]:
@@ -147,7 +185,7 @@ def _row(advice: Advice) -> tuple[str, ...]:
         "uncore cache" if UNCORE_CACHE in config.get("cpuManagerPolicyOptions", ()) else None,
         "reservedSystemCPUs" in config and f"reserve {config['reservedSystemCPUs']}",
         config.get("topologyManagerPolicy"),
-        advice.filler_cpus and f"filler of {advice.filler_cpus}",
+        advice.steer and "steer",
         " ".join(f"{old}→{new}" for old, new in advice.resize.items()),
     ]
     shares = advice.split_ratio, advice.rejected_ratio, advice.unplaced_ratio
@@ -157,23 +195,3 @@ def _row(advice: Advice) -> tuple[str, ...]:
         f"{advice.cpus_lost:g}",
         percent(advice.default_scheduler_split_ratio, 1),
     )
-
-
-def _steps(advice: Advice, platform: str | None) -> list[str]:
-    steps = []
-    if advice.kubelet and platform == "gke":
-        steps.append("Set this in the node pool's system configuration. GKE recreates its nodes.")
-    elif advice.kubelet:
-        steps.append(
-            "On each node: drain it, stop kubelet, change its configuration, delete"
-            " cpu_manager_state, start kubelet and uncordon. Running pods never change CPUs."
-        )
-    if advice.kubelet.get("topologyManagerPolicy") in ("restricted", "single-numa-node"):
-        steps.append("Kubelet will then reject pods that another scheduler sends without room.")
-    if advice.filler_cpus:
-        steps.append(
-            f"Run a DaemonSet of idle Guaranteed pods of {counted(advice.filler_cpus, 'CPU')}."
-            " Each must be the first pinned pod on its node."
-        )
-    steps += [f"Give pods of {old} CPUs {new}." for old, new in advice.resize.items()]
-    return steps or ["Nothing that was tried does better than the present settings."]
