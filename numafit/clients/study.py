@@ -2,18 +2,22 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
-
-from msgspec import field
 
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import Camel, Metadata
-from numafit.errors import InputError, Notice
+from numafit.clients.study_pods import StudyPod
+from numafit.errors import ApiError, InputError, Notice
+from numafit.kube.quantity import counted
 from numafit.render.json import decode
 
+DEFAULT_SCHEDULER = "default-scheduler"
+GANG_SIZE = "numafit/gang-size"
 _POLL_SECONDS = 1
+_PATIENCE_SECONDS = 5  # before saying why pods have not started
 
 
 @dataclass(frozen=True)
@@ -24,33 +28,15 @@ class Study:
     memory: str = "1Gi"
     hold: str = "60s"
     command: Sequence[str] = ()
+    as_gang: bool = False
 
 
-class _Terminated(Camel):
-    message: str = ""
-    reason: str = ""
-
-
-class _State(Camel):
-    terminated: _Terminated | None = None
-
-
-class _ContainerStatus(Camel):
-    state: _State
-
-
-class _Status(Camel):
-    phase: str = "Pending"
-    reason: str = ""
-    container_statuses: list[_ContainerStatus] = field(default_factory=list)
-
-
-class _Object(Camel):
+class _Job(Camel):
     metadata: Metadata
 
 
-class _Pod(_Object):
-    status: _Status
+class _Event(Camel):
+    message: str = ""
 
 
 def job(study: Study, scheduler: str, run: int) -> dict[str, Any]:
@@ -65,6 +51,7 @@ def job(study: Study, scheduler: str, run: int) -> dict[str, Any]:
         "image": study.image,
         "command": ["numafit", "self", *own, "--save=/dev/termination-log", *timed],
         "env": [{"name": n, "valueFrom": {"fieldRef": {"fieldPath": p}}} for n, p in facts.items()],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
         "resources": {"requests": amounts, "limits": dict(amounts)},
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -80,7 +67,9 @@ def job(study: Study, scheduler: str, run: int) -> dict[str, Any]:
         "enableServiceLinks": False,
         "containers": [container],
     }
-    labels = {"numafit/workload": workload, "numafit/run": str(run)}
+    metadata = {"labels": {"numafit/workload": workload, "numafit/run": str(run)}}
+    if study.as_gang and scheduler != DEFAULT_SCHEDULER:
+        metadata["annotations"] = {GANG_SIZE: str(study.pods)}
     return {
         "apiVersion": "batch/v1",
         "kind": "Job",
@@ -91,42 +80,70 @@ def job(study: Study, scheduler: str, run: int) -> dict[str, Any]:
             "parallelism": study.pods,
             "backoffLimitPerIndex": 0,  # a pod that kubelet rejects is a result, not to be retried
             "ttlSecondsAfterFinished": 3600,
-            "template": {"metadata": {"labels": labels}, "spec": pod},
+            "template": {"metadata": metadata, "spec": pod},
         },
     }
 
 
+@dataclass
+class Results:
+    reports: list[str] = field(default_factory=list)  # a line of JSON from each pod
+    warnings: list[Notice] = field(default_factory=list)
+
+
 async def run_job(
-    api: Kubernetes, namespace: str, manifest: dict[str, Any], timeout: float
-) -> tuple[list[str], list[Notice]]:
-    """What the pods reported, and what became of the others. The Job is deleted afterwards."""
-    jobs = f"/apis/batch/v1/namespaces/{namespace}/jobs"
-    made = decode(await api.request("POST", jobs, manifest), _Object).metadata
-    selector, deadline = (
-        f"batch.kubernetes.io/controller-uid={made.uid}",
-        time.monotonic() + timeout,
-    )
+    api: Kubernetes,
+    namespace: str,
+    manifest: dict[str, Any],
+    timeout: float,
+    results: Results,
+    on_wait: Callable[[str], None],
+) -> None:
+    """Adds what the ended pods say to `results`, even if it then fails. The Job is deleted."""
+    jobs, core = f"/apis/batch/v1/namespaces/{namespace}/jobs", f"/api/v1/namespaces/{namespace}"
+    made = decode(await api.request("POST", jobs, manifest), _Job).metadata
+    selector = f"batch.kubernetes.io/controller-uid={made.uid}"
+    wanted, began = manifest["spec"]["completions"], time.monotonic()
+    ended: dict[str, StudyPod] = {}  # kept here, since ended pods can be deleted at any time
+    last_said = ""
     try:
         while True:
-            pods = await api.list(
-                f"/api/v1/namespaces/{namespace}/pods", _Pod, labelSelector=selector
-            )
-            ended = [pod for pod in pods if pod.status.phase in ("Succeeded", "Failed")]
-            if len(ended) >= (wanted := manifest["spec"]["completions"]):
-                break
-            if time.monotonic() > deadline:
-                raise InputError(f"only {len(ended)} of {wanted} pods ended within {timeout:g} s")
+            pods = await api.list(f"{core}/pods", StudyPod, labelSelector=selector)
+            ended |= {pod.metadata.name: pod for pod in pods if pod.has_ended}
+            if len(ended) >= wanted:
+                return
+            if hopeless := [pod for pod in pods if pod.is_hopeless]:
+                raise InputError(f"its pods cannot start: {hopeless[0].why_not_started}")
+            waited = time.monotonic() - began
+            if waited > min(timeout, _PATIENCE_SECONDS):
+                causes = _why_not_started(pods)
+                if len(ended.keys() | {pod.metadata.name for pod in pods}) < wanted:
+                    causes.append(await _why_not_created(api, core, made.uid))
+                if waited > timeout:
+                    summary = f"only {len(ended)} of {wanted} pods ended within {timeout:g} s"
+                    raise InputError("; ".join([summary, *causes]))
+                if causes and last_said != "; ".join(causes):
+                    on_wait(last_said := "; ".join(causes))
             await asyncio.sleep(_POLL_SECONDS)
     finally:
+        for name, pod in ended.items():
+            if pod.report:
+                results.reports.append(pod.report.strip())
+            if pod.failure:
+                results.warnings.append(Notice("study_pod_failed", f"{name} {pod.failure}"))
         await api.request("DELETE", f"{jobs}/{made.name}", {"propagationPolicy": "Background"})
-    reports, losses = [], []
-    for pod in ended:
-        last = (
-            next((s.state.terminated for s in pod.status.container_statuses), None) or _Terminated()
-        )
-        if last.message.startswith("{"):
-            reports.append(last.message)
-        else:
-            text = f"{pod.metadata.name} reported nothing: {pod.status.reason or last.reason}"
-            losses.append(Notice("study_pod_failed", text))
-    return reports, losses
+
+
+def _why_not_started(pods: list[StudyPod]) -> list[str]:
+    causes = Counter(pod.why_not_started for pod in pods if pod.why_not_started)
+    return [f"{counted(count, 'pod')} not started: {why}" for why, count in causes.most_common(3)]
+
+
+async def _why_not_created(api: Kubernetes, core: str, job_uid: str) -> str:
+    """A quota or an admission rule that refuses a Job's pods says so only in its Events."""
+    selector = f"involvedObject.uid={job_uid},reason=FailedCreate"
+    try:
+        events = await api.list(f"{core}/events", _Event, fieldSelector=selector)
+    except ApiError as error:
+        return f"pods are not created, and the Job's Events cannot be read: {error}"
+    return f"pods are not created: {events[0].message if events else 'the Job gives no cause'}"

@@ -4,6 +4,7 @@ import typer
 
 from numafit.cli import options
 from numafit.cli.output import Output
+from numafit.cli.selection import Namespaces
 from numafit.errors import InputError
 from numafit.inputs.samples import Samples
 from numafit.inputs.sources import load_credentials, load_node
@@ -20,6 +21,7 @@ _INPUTS = (
 
 def command(
     output: Output,
+    namespaces: Namespaces,
     inputs: Annotated[list[str], typer.Argument(metavar="INPUT...", help=_INPUTS)],
     machine: Annotated[
         str | None, typer.Option(metavar="SOURCE", help="The machine that CPU lists are of.")
@@ -38,6 +40,9 @@ def command(
     warnings = list(dict.fromkeys(samples.warnings))
     if not (groups := summarize(samples.all())):
         raise InputError("; ".join(warnings))
+    scope = namespaces.scope
+    if not (groups := [group for group in groups if scope.holds(group.namespace, {})]):
+        raise InputError(f"none of the placements is in the namespace {scope.namespace}")
     shared = shared_nodes(samples.simultaneous)
     if output.is_data:
         output.print({"groups": groups, "shared_nodes": shared, **warning_keys(warnings)})

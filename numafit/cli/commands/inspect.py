@@ -5,16 +5,19 @@ from urllib.parse import quote
 
 import typer
 from msgspec import Struct
+from msgspec.structs import replace
 
 from numafit.cli import options
 from numafit.cli.kubelet_hints import KubeletOptions
 from numafit.cli.output import Output
+from numafit.cli.selection import Namespaces
 from numafit.clients.endpoint import Credentials, fetch, is_url, route_url
 from numafit.collectors.host import Host
 from numafit.collectors.kubelet_config import KubeletHints
 from numafit.collectors.processes import read_processes
 from numafit.errors import InputError
 from numafit.inputs.sources import load_credentials, open_nodes
+from numafit.kube.scope import Scope
 from numafit.observe.node import Node, Pod, Process
 from numafit.render.json import decode
 from numafit.render.machine_svg import machine_svg
@@ -32,6 +35,7 @@ class _Detail(Struct):
 def command(
     kubelet: KubeletOptions,
     output: Output,
+    namespaces: Namespaces,
     source: Annotated[str, typer.Argument(metavar="[SOURCE]", help=options.SOURCE_HELP)] = "/",
     pod: Annotated[
         str | None,
@@ -59,9 +63,11 @@ def command(
             if svg:
                 write_file(svg, machine_svg(node_map(node)).encode())
         if not pod:
-            _show_nodes([node for node, _ in nodes], output)
+            _show_nodes([node for node, _ in nodes], namespaces.scope, output)
             return
-        node, host, found = _find(nodes, pod)
+        node, host, found = _find(
+            [(_within(node, namespaces.scope), host) for node, host in nodes], pod
+        )
         processes = _processes(found, host, source, credentials)
     if output.is_data:
         output.print(pod_document(node, found, processes))
@@ -70,15 +76,22 @@ def command(
         warn(node.warnings)
 
 
-def _show_nodes(nodes: list[Node], output: Output) -> None:
+def _within(node: Node, scope: Scope) -> Node:
+    pods = tuple(pod for pod in node.pods if scope.holds(pod.namespace, {}))
+    uids = {pod.uid for pod in pods}
+    findings = tuple(finding for finding in node.findings if finding.pod_uid in uids)
+    return replace(node, pods=pods, findings=findings)
+
+
+def _show_nodes(nodes: list[Node], scope: Scope, output: Output) -> None:
     if output.is_data:
-        documents = [node_document(node) for node in nodes]
+        documents = [node_document(_within(node, scope)) for node in nodes]
         output.print({"hosts": documents} if len(nodes) > 1 else documents[0])
         return
     for index, node in enumerate(nodes):
         if index:
             say()
-        say_node(node_map(node))
+        say_node(node_map(node), _within(node, scope), output.is_wide)
         warn(node.warnings)
 
 

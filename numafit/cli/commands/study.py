@@ -1,19 +1,20 @@
 import asyncio
+from itertools import product
 from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
 from numafit.cli import options
 from numafit.cli.output import Output
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.study import Study, job, run_job
+from numafit.clients.study import DEFAULT_SCHEDULER, Results, Study, job, run_job
 from numafit.errors import InputError, Notice
 from numafit.inputs.samples import Samples
 from numafit.kube.quantity import parse_count, parse_duration
 from numafit.observe.variability import shared_nodes, summarize
+from numafit.phrases import printable
 from numafit.render.json import warning_keys
 from numafit.render.terminal.output import console, warn, write_file
 from numafit.render.terminal.variability import say_groups
@@ -36,6 +37,9 @@ def command(
         list[str] | None,
         typer.Option(metavar="NAME", help="Repeatable; by default, default-scheduler and numafit."),
     ] = None,
+    gang: Annotated[
+        bool, typer.Option("--gang", help="Run each repeat's pods as one gang, under numafit.")
+    ] = False,
     hold: Annotated[str, typer.Option(metavar="TIME", help="So that pods overlap.")] = "60s",
     timeout: Annotated[str, typer.Option(metavar="TIME", help="For each repeat.")] = "1h",
     save: Annotated[
@@ -52,44 +56,51 @@ def command(
     options.parsed("--memory", parse_count, memory)
     options.parsed("--hold", parse_duration, hold)
     seconds = options.parsed("--timeout", parse_duration, timeout)
-    study = Study(image, pods, cpus, memory, hold, timed or ())
-    schedulers = scheduler or ["default-scheduler", "numafit"]
+    study = Study(image, pods, cpus, memory, hold, timed or (), gang)
+    schedulers = scheduler or (["numafit"] if gang else [DEFAULT_SCHEDULER, "numafit"])
+    if gang and set(schedulers) == {DEFAULT_SCHEDULER}:
+        raise InputError(f"--gang needs our scheduler, and {DEFAULT_SCHEDULER} would ignore it")
     if not apply:
-        first = job(study, schedulers[0], 1)
-        output.print(first) if output.is_data else typer.echo(
-            yaml.safe_dump(first, sort_keys=False), nl=False
-        )
+        shown_as = output if output.is_data else Output("yaml")
+        shown_as.print(job(study, schedulers[0], 1))
         warn([f"this is the first of {repeats * len(schedulers)} Jobs; --apply runs them"])
         return
-    reports: list[str] = []
-    losses: list[Notice] = []
+    results = Results()
 
     async def run() -> None:
         async with Kubernetes(kubeconfig, context) as api:
             # In turns, so that a drift in the cluster does not favour one scheduler.
-            for repeat, name in ((n + 1, name) for n in range(repeats) for name in schedulers):
-                console(stderr=True).print(f"repeat {repeat} of {repeats} under {name}")
-                told, lost = await run_job(
-                    api, namespace or api.namespace, job(study, name, repeat), seconds
-                )
-                reports.extend(told)
-                losses.extend(lost)
-                if save:
-                    write_file(save, "".join(f"{line.strip()}\n" for line in reports).encode())
+            for repeat, name in product(range(1, repeats + 1), schedulers):
+                _say_progress(f"repeat {repeat} of {repeats} under {name}")
+                manifest = job(study, name, repeat)
+                try:
+                    await run_job(
+                        api, namespace or api.namespace, manifest, seconds, results, _say_progress
+                    )
+                finally:
+                    if save and results.reports:
+                        write_file(save, "".join(f"{line}\n" for line in results.reports).encode())
 
     try:
         asyncio.run(run())
     except InputError as error:
-        losses.append(Notice("study_stopped", f"the study stopped early: {error}"))
-    if not reports:
-        raise InputError("; ".join(losses[-3:]))
+        results.warnings.append(Notice("study_stopped", f"the study stopped early: {error}"))
+    _show(results, output)
+
+
+def _say_progress(line: str) -> None:
+    console(stderr=True).print(printable(line), soft_wrap=True)
+
+
+def _show(results: Results, output: Output) -> None:
+    if not results.reports:
+        raise InputError("; ".join(results.warnings[-3:]))
     samples = Samples(None, Credentials())
-    samples.read_text("\n".join(reports), "the pods' reports")
+    samples.read_text("\n".join(results.reports), "the pods' reports")
     groups = summarize(samples.all())
     if output.is_data:
-        output.print(
-            {"groups": groups, "shared_nodes": shared_nodes(samples.all()), **warning_keys(losses)}
-        )
+        shared = shared_nodes(samples.all())
+        output.print({"groups": groups, "shared_nodes": shared, **warning_keys(results.warnings)})
     else:
         say_groups(groups)
-        warn(losses)
+        warn(results.warnings)

@@ -36,16 +36,20 @@ def node_map(node: Node) -> Map:
     return map_of(node)
 
 
-def say_node(machine: Map) -> None:
+def say_node(machine: Map, listed: Node, is_wide: bool) -> None:
+    """The map and the summary are of the whole node; pods and findings are those of `listed`."""
     node = machine.node
     say(Text.assemble((printable(node.name or "machine"), "bold"), f"  {_hardware(node)}"))
     if node.pods_visible:
         say(_summary(node))
     if node.pods:
         say()
-        owners = [*machine.owners, *[None] * len(node.pods)]
+        owners = dict(zip((pod.uid for pod in node.pods), machine.owners, strict=False))
         headings = ("", "POD", "CPUS", "L3", "NUMA", "FIT", ">MEM", ">FAR", ">PIDS")
-        say_table(headings, map(_pod_row, node.pods, owners))
+        rows = [_pod_row(pod, owners.get(pod.uid)) for pod in listed.pods]
+        if is_wide:
+            rows = [(*row, *_wide_cells(pod)) for row, pod in zip(rows, listed.pods, strict=True)]
+        say_table((*headings, *(("SHAPE", "QOS", "UID") if is_wide else ())), rows)
         say("L3, NUMA: spanned/minimum. FAR: memory on other NUMA nodes.", style="dim")
     elif machine.owners:
         say()
@@ -53,12 +57,12 @@ def say_node(machine: Map) -> None:
     say()
     say(*machine_map(machine, console().width))
     _say_numa_free(node)
-    _say_assignments(node.pods)
+    _say_assignments(listed.pods)
     if node.governors:
         say("governors: " + ", ".join(f"{name} on {cpus}" for name, cpus in node.governors.items()))
     for origin, keys in keys_by_origin(node.kubelet.sources).items():
         say(f"{origin} sets {', '.join(keys)}", style="dim")
-    _say_findings(node.findings)
+    _say_findings(listed.findings)
 
 
 def say_pod(node: Node, pod: Pod, processes: Sequence[Process] | None) -> None:
@@ -145,6 +149,10 @@ def _pod_row(pod: Pod, owner: Owner | None) -> tuple[str | Text, ...]:
     placement = owner.placement
     fit = span(placement.l3), span(placement.numa), verdict(placement)
     return mark(owner), pod.label, str(placement.cpus), *fit, memory, _far(pod), processes
+
+
+def _wide_cells(pod: Pod) -> tuple[str, str, str]:
+    return pod.placement.shape if pod.placement else "", pod.qos, pod.uid
 
 
 def _far(pod: Pod) -> str:
