@@ -1,33 +1,44 @@
-"""The history, on a thread of its own, so that no fault of a disk reaches scans or metrics."""
+"""The history, on a thread of its own, so that no fault of a disk reaches scans or metrics.
 
-import fcntl
+While its file cannot be opened, a store in memory stands in. While the file is open but cannot be
+written, the looks that show a change are kept. Either way the file catches up once it can.
+"""
+
 import logging
-import os
 import queue
 import sqlite3
 import time
-from collections.abc import Callable
+import zlib
+from collections import deque
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
+from numafit.agent.merge import merge
 from numafit.agent.retention import Retention, enforce_cap, sweep
 from numafit.agent.store import Store, Tally
-from numafit.errors import DamagedStore, InputError, Notice, StoreError
+from numafit.agent.store_file import StoreFile, is_damage
+from numafit.errors import Notice, StoreError
 from numafit.liveness import Worker
 from numafit.observe.history import Event
 from numafit.observe.node import Node
+from numafit.render.json import decode, encode
 
 log = logging.getLogger(__name__)
 T = TypeVar("T")
 
-FILE_NAME = "history.sqlite"
 MAX_MEMORY_BYTES = 8 << 20  # the cap on a history that has no disk
 MAX_METRIC_GROUPS = 100
+_RETRY_SECONDS = 5
 _SWEEP_SECONDS = 600
-_MAX_BACKLOG = 20
-_FAULTS = (sqlite3.Error, OSError, InputError, StoreError)
+_MAX_QUEUED_JOBS = 20
+_MAX_UNWRITTEN_LOOKS = 200
+_FAULTS = (sqlite3.Error, OSError, StoreError)
+
+_Job = tuple[Callable[[Store], Any], Future[Any]]
 
 
 @dataclass(frozen=True)
@@ -36,17 +47,23 @@ class HistoryStatus:
     set_aside: str | None = None
     size_bytes: int | None = None
     dropped_unsent: int = 0
+    unreadable_rows: int = 0
     tallies: tuple[Tally, ...] = ()
 
     @property
     def warnings(self) -> list[Notice]:
-        dropped = self.dropped_unsent and f"retention dropped {self.dropped_unsent} unsent events"
-        texts = {
-            "history_degraded": self.degraded,
-            "history_set_aside": self.set_aside,
-            "events_dropped": dropped,
-        }
-        return [Notice(code, text) for code, text in texts.items() if text]
+        warnings = []
+        if self.degraded:
+            warnings.append(Notice("history_degraded", self.degraded))
+        if self.set_aside:
+            warnings.append(Notice("history_set_aside", self.set_aside))
+        if self.dropped_unsent:
+            text = f"retention dropped {self.dropped_unsent} unsent events"
+            warnings.append(Notice("events_dropped", text))
+        if self.unreadable_rows:
+            text = f"unreadable rows of the history are left out: {self.unreadable_rows}"
+            warnings.append(Notice("history_rows_unreadable", text))
+        return warnings
 
 
 class History:
@@ -60,115 +77,163 @@ class History:
     ) -> None:
         self.status = HistoryStatus()
         self.listeners: list[Callable[[list[Event]], object]] = []
-        self._path = state_dir and state_dir / FILE_NAME
+        self._file = StoreFile(state_dir) if state_dir else None
         self._retention, self._clock = retention, clock
-        self._standing: str | None = None  # why the store is in memory after all
-        self._set_aside: str | None = None
-        self._swept = 0.0
-        self._lock: int | None = None
-        self._work: queue.SimpleQueue[tuple[Callable[[Store], Any], Future[Any]] | None]
-        self._work = queue.SimpleQueue()
+        self._store = Store(None)
+        self._is_on_disk = False
+        self._last_look: Node | None = None
+        self._unwritten: deque[bytes] = deque(maxlen=_MAX_UNWRITTEN_LOOKS)  # compressed looks
+        self._swept_at = 0.0
+        self._jobs: queue.SimpleQueue[_Job | None] = queue.SimpleQueue()
         self.worker = Worker("history")
         self._thread = self.worker.start_thread(self._run)
 
-    def submit(self, question: Callable[[Store], T]) -> Future[T]:
-        answer: Future[T] = Future()
-        self._work.put((question, answer))
-        return answer
+    def submit(self, work: Callable[[Store], T]) -> Future[T]:
+        """Its result, or a `StoreError`."""
+        result: Future[T] = Future()
+        self._jobs.put((work, result))
+        return result
 
     def record(self, node: Node) -> None:
         # Where pods are unseen, none can be said to have ended. If the disk stalls, looks are
         # skipped: the next one is compared with the last that was stored.
-        if node.pods_visible and self._work.qsize() < _MAX_BACKLOG:
-            self.submit(lambda store: self._record(store, node))
+        if node.pods_visible and self._jobs.qsize() < _MAX_QUEUED_JOBS:
+            self.submit(lambda _: self._record(node))
 
     def close(self) -> None:
-        self._work.put(None)
+        self._jobs.put(None)
         self._thread.join(5)
 
     def _run(self) -> None:
-        store = self._open()
-        while job := self._work.get():
-            question, answer = job
-            if not answer.set_running_or_notify_cancel():
-                continue
-            try:
-                answer.set_result(question(store))
-            except Exception as error:
-                if not isinstance(error, _FAULTS):
-                    log.exception("the history failed")
-                if _is_damage(error):
-                    store.db.close()
-                    store = self._open(error)
-                else:
-                    self._report(None, f"history is degraded: {error}")
-                answer.set_exception(InputError(f"history is degraded: {error}"))
-        store.db.close()
-        if self._lock is not None:
-            os.close(self._lock)
+        self._catch_up()
+        retry_at = time.monotonic() + _RETRY_SECONDS if self._is_behind else 0
+        while True:
+            if self._is_behind and time.monotonic() >= retry_at:
+                self._catch_up()
+                retry_at = time.monotonic() + _RETRY_SECONDS
+            patience = max(0, retry_at - time.monotonic()) if self._is_behind else None
+            with suppress(queue.Empty):
+                if (job := self._jobs.get(timeout=patience)) is None:
+                    break
+                self._do(*job)
+        if self._is_behind:
+            self._catch_up()
+        self._store.db.close()
+        if self._file:
+            self._file.close()
 
-    def _record(self, store: Store, node: Node) -> None:
-        now = self._clock()
-        events = store.record(node, node.time or now)
-        for listener in self.listeners if events else ():
-            listener(events)
-        is_due = now - self._swept >= _SWEEP_SECONDS
-        if is_due:
-            sweep(store, self._retention, now)
-            self._swept = now
-        cap = self._retention.max_bytes
-        enforce_cap(store, cap if self._path else min(cap, MAX_MEMORY_BYTES))
-        if events or is_due or self.status.degraded != self._standing:
-            self._report(store, self._standing)
+    @property
+    def _is_behind(self) -> bool:
+        return self._file is not None and (not self._is_on_disk or bool(self.status.degraded))
 
-    def _open(self, damage: Exception | None = None) -> Store:
+    def _do(self, work: Callable[[Store], T], result: Future[T]) -> None:
+        if not result.set_running_or_notify_cancel():
+            return
         try:
-            store = self._open_file(self._path, damage) if self._path else Store(None)
-        except _FAULTS as error:
+            with self._noting_faults():
+                value = work(self._store)
+                self._report(unreadable_rows=len(self._store.unreadable))
+            result.set_result(value)
+        except StoreError as error:
+            result.set_exception(error)
+
+    def _catch_up(self) -> None:
+        with suppress(StoreError), self._noting_faults():
+            if self._file and not self._is_on_disk:
+                self._move_to_disk(self._file)
+            if self._last_look:
+                self._record(self._last_look)
+            else:
+                self._report_the_store()
+
+    @contextmanager
+    def _noting_faults(self) -> Iterator[None]:
+        try:
+            with self.worker.working():
+                yield
+        except Exception as error:
+            if not isinstance(error, _FAULTS):
+                log.exception("the history failed")
             cause = error.strerror if isinstance(error, OSError) else error
-            self._standing = f"history is degraded, and kept in memory only: {self._path}: {cause}"
-            self._path, store = None, Store(None)
-        self._report(store, self._standing)
-        return store
+            problem = f"history is degraded: {cause}"
+            if self._file and not self._is_on_disk:
+                problem = (
+                    f"history is degraded, and kept in memory only: {self._file.path}: {cause}"
+                )
+            elif self._file and is_damage(error):
+                self._store.db.close()
+                self._store, self._is_on_disk = Store(None), False
+                with suppress(OSError):  # then opening it meets the damage again
+                    self._file.move_aside(error)
+            self._report(degraded=problem)
+            raise StoreError(problem) from error
 
-    def _open_file(self, path: Path, damage: Exception | None) -> Store:
-        if self._lock is None:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            self._lock = os.open(path.parent, os.O_RDONLY)
-            try:
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError as error:
-                raise InputError("another agent is using it") from error
-        if damage is None:
-            try:
-                return Store(path)
-            except _FAULTS as error:
-                if not _is_damage(error):
-                    raise
-                damage = error
-        aside = path.with_name(f"{path.name}.damaged-{time.time_ns()}")
-        for ending in ("-journal", ""):
-            if os.path.exists(f"{path}{ending}"):
-                os.rename(f"{path}{ending}", f"{aside}{ending}")
-        self._set_aside = f"history is degraded: a damaged store ({damage}) is kept as {aside}"
-        return Store(path)
+    def _move_to_disk(self, file: StoreFile) -> None:
+        disk = file.open()
+        try:
+            if self._store.fact("last_look") is not None or self._store.fact("pushed") is not None:
+                merge(self._store, disk)
+        except BaseException:
+            disk.db.close()
+            raise
+        self._store.db.close()
+        self._store, self._is_on_disk = disk, True
+        self._announce([])  # the file may hold events that were never pushed
 
-    def _report(self, store: Store | None, degraded: str | None) -> None:
-        before = self.status
-        self.status = HistoryStatus(
-            degraded,
-            self._set_aside,
-            store.size() if store else before.size_bytes,
-            (store.fact("dropped_unsent") or 0) if store else before.dropped_unsent,
-            tuple(store.tallies(MAX_METRIC_GROUPS)) if store else before.tallies,
+    def _record(self, node: Node) -> None:
+        before, self._last_look = self._last_look, node
+        try:
+            while self._unwritten:
+                self._write(decode(zlib.decompress(self._unwritten[0]), Node))
+                self._unwritten.popleft()
+            has_events = self._write(node)
+        except _FAULTS:
+            if before is None or _pinned(node) != _pinned(before):
+                self._unwritten.append(zlib.compress(encode(node), 1))
+            raise
+        now = self._clock()
+        is_due = now - self._swept_at >= _SWEEP_SECONDS
+        cap = self._retention.max_bytes
+        enforce_cap(self._store, cap if self._is_on_disk else min(cap, MAX_MEMORY_BYTES))
+        if is_due:
+            sweep(self._store, self._retention, now)
+            self._swept_at = now
+        if has_events or is_due or self.status.degraded:
+            self._report_the_store()
+
+    def _write(self, node: Node) -> bool:
+        events = self._store.record(node, node.time or self._clock())
+        if events:
+            self._announce(events)
+        return bool(events)
+
+    def _announce(self, events: list[Event]) -> None:
+        for listener in self.listeners:
+            try:
+                listener(events)
+            except OSError as error:  # such as a closed standard output, which is not our disk
+                log.warning("cannot pass events on: %s", error)
+
+    def _report_the_store(self) -> None:
+        is_standing_in = self._file is not None and not self._is_on_disk
+        self._report(
+            degraded=self.status.degraded if is_standing_in else None,
+            set_aside=self._file and self._file.set_aside,
+            size_bytes=self._store.size(),
+            dropped_unsent=self._store.fact("dropped_unsent") or 0,
+            tallies=tuple(self._store.tallies(MAX_METRIC_GROUPS)),
+            unreadable_rows=len(self._store.unreadable),
         )
+
+    def _report(self, **changes: Any) -> None:
+        before, self.status = self.status, replace(self.status, **changes)
+        if before.degraded and not self.status.degraded:
+            log.info("the history has caught up")
         for warning in self.status.warnings:
             if warning not in before.warnings:
-                log.warning(warning)
+                log.warning("%s", warning, extra={"code": warning.code})
 
 
-def _is_damage(error: Exception) -> bool:
-    """A full, locked or read-only store is whole, and must not be replaced."""
-    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
-    is_corrupt = code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
-    return is_corrupt or isinstance(error, (DamagedStore, InputError))
+def _pinned(node: Node) -> set[object]:
+    containers = (container for pod in node.pods for container in pod.containers)
+    return {(c.id, c.name, c.cpus) for c in containers if c.placement}

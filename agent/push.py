@@ -57,7 +57,7 @@ class Pusher:
                     await has_news.wait()
 
     async def _push_a_batch(self, http: Http) -> bool:
-        batch = await asyncio.wrap_future(self._history.submit(_unsent))
+        source, batch = await asyncio.wrap_future(self._history.submit(_unsent))
         if not batch:
             return False
         headers = [("Content-Type", "application/json")]
@@ -73,8 +73,12 @@ class Pusher:
         )
         if not reply.is_success:
             raise RemoteError(f"it answered {reply.status}", reply.status)
-        last_id = batch[-1][0]
-        await asyncio.wrap_future(self._history.submit(lambda store: _acknowledge(store, last_id)))
+
+        def acknowledge(store: Store) -> None:
+            if store is source:  # else the history has just moved to a file with older events
+                _acknowledge(store, batch[-1][0])
+
+        await asyncio.wrap_future(self._history.submit(acknowledge))
         return True
 
 
@@ -90,8 +94,8 @@ def _host(url: str) -> str:
     return parts.hostname
 
 
-def _unsent(store: Store) -> list[tuple[int, bytes]]:
-    return store.documents("events", store.fact("pushed") or 0, BATCH_SIZE)
+def _unsent(store: Store) -> tuple[Store, list[tuple[int, bytes]]]:
+    return store, store.documents("events", store.fact("pushed") or 0, BATCH_SIZE)
 
 
 def _acknowledge(store: Store, event_id: int) -> None:

@@ -12,9 +12,10 @@ from pathlib import Path
 import psutil
 
 from benchmarks.report import Report
-from numafit.agent.history import FILE_NAME, History
+from numafit.agent.history import History
 from numafit.agent.retention import Retention
 from numafit.agent.store import Store
+from numafit.agent.store_file import FILE_NAME
 from numafit.collectors.capture import RecordingHost
 from numafit.collectors.host import Host
 from numafit.collectors.scan import Scanner

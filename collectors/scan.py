@@ -16,11 +16,13 @@ from numafit.collectors.log_links import CONTAINER_LOGS, LogLink, read_log_links
 from numafit.collectors.plugin_devices import PluginDevices
 from numafit.collectors.pods import PodReader
 from numafit.collectors.sysfs import read_governors, read_topology
+from numafit.collectors.valid_text import with_valid_text
 from numafit.errors import Notice
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.topology import Topology
 from numafit.observe.assess import assess
 from numafit.observe.node import Device, Kubelet, Node, Pod
+from numafit.observe.spacers import find_spacers
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,7 @@ class Scanner:
         self._links: dict[str, LogLink] = {}
         self._pods: dict[str, tuple[PodFolders, Pod]] = {}
         self._entries: dict[str, dict[str, CpuSet]] = {}
+        self._spacers: set[str] = set()
         self.plugin_devices = PluginDevices(host)
         self.tree: PodTree
         self.kubelet: KubeletConfig
@@ -69,7 +72,9 @@ class Scanner:
         reassigned = {uid for uid in before if before[uid] != self._entries.get(uid)}
         if only is not None and reassigned & self._pods.keys():
             self._read_pods(machine, links or {}, reassigned)
-        pods = tuple(pod for _, pod in self._pods.values())
+        every_pod = [pod for _, pod in self._pods.values()]
+        self._spacers = find_spacers(every_pod, records.cpus, self._spacers)
+        pods = tuple(pod for pod in every_pod if pod.uid not in self._spacers)
         devices = self.plugin_devices.read(machine.kubelet.root, pods, thorough=only is None)
         fault = None
         if not self.tree.has_kubepods and hides_pods(host, self.tree.mounts):
@@ -104,7 +109,7 @@ class Scanner:
             devices=machine.devices,
             governors=machine.governors,
         )
-        return assess(node)
+        return assess(with_valid_text(node))
 
     @property
     def _is_hinted(self) -> bool:

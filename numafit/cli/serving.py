@@ -3,14 +3,14 @@
 from functools import partial
 from pathlib import Path
 
-from numafit.api.serve import Listener
+from numafit.api.serve import MAX_CONNECTIONS, Listener
 from numafit.inputs.token import read_token
 
 
 def listener(
     host: str, port: int, tls_cert: Path | None, tls_key: Path | None, token_file: Path | None
 ) -> Listener:
-    if token_file is None:
-        return Listener(host, port, tls_cert, tls_key)
-    read_token(token_file)  # to refuse a bad one now
-    return Listener(host, port, tls_cert, tls_key, partial(read_token, token_file))
+    token = partial(read_token, token_file) if token_file else None
+    if token:
+        token()  # to refuse a bad one now
+    return Listener(host, port, tls_cert, tls_key, token, MAX_CONNECTIONS)

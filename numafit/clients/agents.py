@@ -34,6 +34,7 @@ class Agents:
 
     def __init__(self, credentials: Credentials) -> None:
         self._http = Http()
+        self._credentials = credentials
         self._headers, self._tls = tuple(credentials.headers.items()), credentials.tls
         self._connecting = asyncio.Semaphore(_CONNECTING_AT_ONCE)
 
@@ -58,6 +59,7 @@ class Agents:
     async def _poll(self, url: str, on_state: Callable[[AgentState], None], retry: Retry) -> None:
         """Until something fails."""
         await self._take_a_turn_to_connect()
+        self._tls = self._credentials.tls
         reader = StateReader()
         state = reader.read(await self._get(f"{url}/v1/state"))
         on_state(state)

@@ -5,7 +5,7 @@ import re
 import ssl
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,16 +26,26 @@ class Credentials:
         # Not Authorization, which the API server's proxy would take for itself.
         return {"X-Numafit-Token": self.token} if self.token else {}
 
-    @cached_property
+    @property
     def tls(self) -> ssl.SSLContext:
-        """Agents are reached by pod IP, which no certificate names: a private CA vouches alone."""
+        """Trusting the authority that is on disk now, since a Secret can be renewed."""
         try:
-            context = ssl.create_default_context(cafile=self.ca_file)
-        except OSError as error:
-            cause = "not a PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
+            return _trusting(self.ca_file.read_text("ascii", "ignore") if self.ca_file else None)
+        except (OSError, ValueError) as error:
+            is_unread = isinstance(error, OSError) and not isinstance(error, ssl.SSLError)
+            cause = getattr(error, "strerror", None) if is_unread else "not a PEM certificate"
             raise InputError(f"{self.ca_file}: {cause}") from error
-        context.check_hostname = self.ca_file is None
-        return context
+
+
+@lru_cache(maxsize=2)
+def _trusting(authority: str | None) -> ssl.SSLContext:
+    if authority is None:
+        return ssl.create_default_context()
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.load_verify_locations(cadata=authority)
+    # Agents are reached by pod IP, which no certificate names: a private CA vouches alone.
+    context.check_hostname = False
+    return context
 
 
 def is_url(text: str) -> bool:

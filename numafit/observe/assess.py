@@ -15,6 +15,7 @@ from numafit.observe.crosscheck import crosschecked
 from numafit.observe.findings import find
 from numafit.observe.node import Node, Pod
 from numafit.observe.pinning import Pinning, has_other_allocator
+from numafit.observe.spacers import find_spacers
 from numafit.phrases import first_few
 
 
@@ -49,7 +50,8 @@ def assess(node: Node) -> Node:
         )
         warnings.append(Notice("reserved_cpus_unknown", text))
     elif record and reserved is not None and not kubelet.other_allocator:
-        free = score(topology, free_from_records(record, None, reserved).cpus & topology.cpus)
+        unheld = free_from_records(record, None, reserved, find_spacers(pods, record)).cpus
+        free = score(topology, unheld & topology.cpus)
     if kubelet.other_allocator:
         text = "something other than kubelet pins containers, so free CPUs are unknown"
         warnings.append(Notice("other_allocator", text))

@@ -7,6 +7,7 @@ from numafit.kubelet.free_memory import FreeMemory
 from numafit.kubelet.records import DeviceRecord, PluginDevice
 from numafit.machine.cpuset import CpuSet
 from numafit.observe.node import AssignedDevice, Container, Node, NumaFree, Pod
+from numafit.observe.spacers import find_spacers
 
 
 def with_assignments(node: Node) -> Node:
@@ -36,7 +37,8 @@ def departed_pods(node: Node) -> set[str]:
     if kubelet.device_record and kubelet.device_record.has_init_containers:
         recorded.update(kubelet.device_record.entries)
     pinned = kubelet.cpu_record.entries if kubelet.cpu_record else {}
-    return recorded - {pod.uid for pod in node.pods} - pinned.keys()
+    departed = recorded - {pod.uid for pod in node.pods} - pinned.keys()
+    return departed | find_spacers(node.pods, kubelet.cpu_record)  # gone before the next pod
 
 
 def _devices_of(record: DeviceRecord, uid: str, container: str) -> tuple[AssignedDevice, ...]:

@@ -119,13 +119,17 @@ class Pod(Struct, frozen=True, kw_only=True):
 
 
 class Finding(Struct, frozen=True, kw_only=True):
-    """Something worth an operator's time. `kind`, `pod_uid` and `container` identify it."""
+    """Something worth an operator's time."""
 
     kind: str
     pod_uid: str
     pod: str  # namespace/name, or the UID where the name is unknown
     container: str | None = None
     message: str
+
+    @property
+    def identity(self) -> tuple[str, str, str | None]:
+        return self.kind, self.pod_uid, self.container
 
 
 class Device(Struct, frozen=True, kw_only=True):

@@ -183,17 +183,13 @@ def _of_pod(kind: str, now: float, node: Node, pod: Pod) -> Event:
     )
 
 
-def _identity(finding: Finding) -> tuple[str, str, str | None]:
-    return finding.kind, finding.pod_uid, finding.container
-
-
 def _told_findings(node: Node, pods: dict[str, Pod], known: Known, now: float) -> Iterator[Finding]:
-    told = {_identity(finding): finding for finding in known.findings}
+    told = {finding.identity: finding for finding in known.findings}
     for finding in node.findings:
         pod = pods[finding.pod_uid]
         is_starting = abs(now - pod.started) < _SETTLED_SECONDS
         awaits_name = node.names_visible and any(c.name is None for c in pod.containers)
-        if earlier := told.get(_identity(finding)):
+        if earlier := told.get(finding.identity):
             yield earlier
         elif not awaits_name and not (is_starting and finding.kind in _SLOW_FINDINGS):
             yield finding
@@ -210,8 +206,8 @@ def _finding_events(
         ("finding_cleared", before, after),
         ("finding_raised", after, before),
     ):
-        unchanged = set(map(_identity, others))
-        for finding in (finding for finding in these if _identity(finding) not in unchanged):
+        unchanged = {finding.identity for finding in others}
+        for finding in (finding for finding in these if finding.identity not in unchanged):
             namespace, slash, name = finding.pod.partition("/")
             gone = Pod(
                 uid=finding.pod_uid,

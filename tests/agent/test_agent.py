@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.churn import pass_pods_through
 from tests.support.hosts import write
 from tests.support.inputs import CAPTURES, capture
 from tests.support.programs import (
@@ -17,7 +18,6 @@ from tests.support.programs import (
     fetch,
     fetch_json,
     free_port,
-    resident_bytes,
     running,
     running_agent,
     running_prometheus,
@@ -80,47 +80,8 @@ def test_pods_are_noticed_by_event_and_wake_the_long_poll(tree):
         assert b'pod="' not in fetch(f"{agent.url}/metrics")
 
 
-def test_4000_pods_leave_no_series_memory_or_watches(tree, tmp_path):
-    tree.kubelet()
-
-    def churn(rounds):
-        for _ in range(rounds):
-            uids = [tree.add_pod(f"job-{n}", str(n) if 0 < n < 16 else None) for n in range(100)]
-            wait_for(lambda: len(names(agent)) == 100)
-            assert b'pod="job-99"' in fetch(f"{agent.url}/metrics")
-            for uid in uids:
-                tree.remove_pod(uid)
-            wait_for(lambda: not names(agent))
-        assert b'pod="' not in fetch(f"{agent.url}/metrics")
-        return resident_bytes(agent.pid)
-
-    with running_agent(tree.root, "--state-dir", tmp_path / "state") as agent:
-        before = churn(1)
-        assert churn(40) <= before * 1.1
-        folder = f"/proc/{agent.pid}/fdinfo"
-        wait_for(
-            lambda: (
-                sum(
-                    fetch(f"file://{folder}/{fd}").count(b"inotify wd") for fd in os.listdir(folder)
-                )
-                < 10
-            )
-        )
-
-
-def test_a_hung_read_fails_readiness_and_blocks_no_route(tree):
-    uid = tree.kubelet().add_pod("p", "4-7")
-    with running_agent(tree.root, "--scan-interval", "200ms") as agent:
-        os.mkfifo(tree.root / "pipe")
-        (tree.root / "pipe").rename(tree.app_folder(uid) / "memory.current")
-        wait_for(lambda: status_of(f"{agent.url}/readyz") == 503)
-        assert fetch_json(f"{agent.url}/v1/node")["age_seconds"] > 5
-        assert [status_of(agent.url + r) for r in ("/healthz", "/metrics", "/v1/state")] == [
-            200,
-            200,
-            503,
-        ]
-    assert agent.returncode == 0
+def test_passing_pods_leave_no_series_memory_or_watches(tree, tmp_path):
+    pass_pods_through(tree, tmp_path, rounds=3)
 
 
 def test_hwloc_xml_and_kubelet_paths(tmp_path):

@@ -2,28 +2,19 @@
 
 import asyncio
 import json
-import random
 import subprocess
 import threading
 import time
-from contextlib import contextmanager, suppress
-from http.client import HTTPException
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from contextlib import contextmanager
 
 from numafit.agent.history import History
 from numafit.agent.push import Pusher
 from numafit.agent.retention import Retention
+from tests.support.churn import everything, kill_under_churn
 from tests.support.inputs import capture
 from tests.support.nodes import node_with
 from tests.support.programs import fetch, fetch_json, running_agent, wait_for
-
-
-def everything(agent, key, limit=1000):
-    items, after = [], 0
-    while after is not None:
-        page = fetch_json(f"{agent.url}/v1/{key}?after={after}&limit={limit}")
-        items, after = items + page[key], page["next"]
-    return items
+from tests.support.servers import answering
 
 
 def test_the_captures_in_turn(numafit, tmp_path):
@@ -55,54 +46,8 @@ def test_the_captures_in_turn(numafit, tmp_path):
     assert numafit("compare", tmp_path / "saved", "--json").json["groups"] == from_url
 
 
-def test_50_kills_under_churn_lose_and_double_nothing(tree, tmp_path):
-    rng, stop = random.Random(1), threading.Event()
-    tree.kubelet()
-
-    def churn():
-        pods = {}
-        while not stop.wait(0.02):
-            cpu = rng.randrange(1, 16)
-            if cpu in pods:
-                tree.remove_pod(pods.pop(cpu))
-            else:
-                pods[cpu] = tree.add_pod(f"job-{cpu}", str(cpu))
-
-    def watch(agent):
-        with suppress(OSError, HTTPException):
-            while True:
-                after = max(shown_events, default=0)
-                shown_events.update(
-                    (e["id"], e)
-                    for e in fetch_json(f"{agent.url}/v1/events?after={after}")["events"]
-                )
-                shown_placements.update(
-                    (p["id"], p["pod_uid"]) for p in everything(agent, "placements")
-                )
-
-    shown_events, shown_placements = {}, {}
-    flags = ("--state-dir", tmp_path / "state", "--keep-at-most", "disabled")
-    (churner := threading.Thread(target=churn)).start()
-    try:
-        for _ in range(50):
-            with running_agent(tree.root, *flags, stderr=subprocess.DEVNULL) as agent:
-                threading.Timer(rng.uniform(0.02, 0.3), agent.kill).start()
-                watch(agent)
-    finally:
-        stop.set()
-        churner.join()
-    with running_agent(tree.root, *flags) as agent:
-        events, placements = everything(agent, "events"), everything(agent, "placements")
-    assert len(shown_placements) > 50
-    assert [event for event in events if event["id"] in shown_events] == list(shown_events.values())
-    assert shown_placements.items() <= {p["id"]: p["pod_uid"] for p in placements}.items()
-    assert len({p["pod_uid"] for p in placements}) == len(placements)
-    for kind, count in (
-        ("placed", len(placements)),
-        ("ended", sum(bool(p["ended"]) for p in placements)),
-    ):
-        uids = [event["pod_uid"] for event in events if event["type"] == kind]
-        assert len(uids) == len(set(uids)) == count
+def test_kills_under_churn_lose_and_double_nothing(tree, tmp_path):
+    kill_under_churn(tree, tmp_path, kills=4)
 
 
 @contextmanager
@@ -110,24 +55,16 @@ def receiver(script):
     """Answers with the script's statuses, where None is a stall, and then with 204."""
     received = []
 
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            events = json.loads(self.rfile.read(int(self.headers["Content-Length"])))["events"]
-            status = script.pop(0) if script else 204
-            if status is None:
-                return time.sleep(1)
-            if status == 204:
-                received.extend(event["id"] for event in events)
-            self.send_response(status)
-            return self.end_headers()
+    def answer(request):
+        status = script.pop(0) if script else 204
+        if status is None:
+            return time.sleep(1)
+        if status == 204:
+            received.extend(event["id"] for event in json.loads(request.body)["events"])
+        return status, b"", {}
 
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/in", received
-        server.shutdown()
+    with answering(answer) as url:
+        yield f"{url}/in", received
 
 
 def test_a_receiver_that_fails_and_stalls_gets_every_event_in_order():

@@ -1,15 +1,18 @@
 """The history's rules, on a fake clock."""
 
+import logging
+import resource
 import shutil
 import sqlite3
 
 import pytest
 from msgspec.structs import replace
 
-from numafit.agent.history import FILE_NAME, History
+from numafit.agent.history import History
 from numafit.agent.retention import Retention, enforce_cap, sweep
 from numafit.agent.schema import MIGRATIONS, migrate
 from numafit.agent.store import Store
+from numafit.agent.store_file import FILE_NAME
 from numafit.observe.history import Event, Placement
 from numafit.observe.workload import workload_of
 from numafit.render.json import decode
@@ -220,10 +223,49 @@ def test_a_full_or_read_only_disk_degrades_and_then_catches_up(tmp_path, fault, 
     assert (len(history.submit(placements).result()), history.status.degraded) == (16, None)
 
 
-def test_two_agents_cannot_share_a_store(tmp_path):
+def test_a_pod_that_came_and_went_while_the_disk_was_full_is_written_later(tmp_path):
+    history = History(tmp_path, Retention())
+    history.submit(lambda store: store.db.execute("PRAGMA query_only = 1").fetchall())
+    for node in (node_with({"brief": "4-7"}), node_with({})):
+        history.record(node)
+    history.submit(lambda store: store.db.execute("PRAGMA query_only = 0").fetchall())
+    history.close()
+    assert recorded(tmp_path)[1] == [("brief", False)]
+
+
+def test_a_second_agent_waits_for_the_store_and_repeats_none_of_its_events(tmp_path, tree):
+    uid = tree.kubelet().add_pod("p", "6-9", more={"memory.events": "oom_kill 2"})
     first = History(tmp_path, Retention())
+    first.record(tree.scan())
     first.submit(placements).result()
-    assert "another agent" in recorded(tmp_path)[0].degraded
+    second = History(tmp_path, Retention())
+    write(tree.app_folder(uid), {"memory.events": "oom_kill 3"})
+    second.record(tree.scan())
+    second.submit(placements).result()
+    assert "another agent" in second.status.degraded
+    first.close()
+    second.close()
+    events = [row.value for row in Store(tmp_path / FILE_NAME).rows("events", "true")]
+    assert types(events) == ["placed", "finding_raised", "finding_raised", "oom_kill", "oom_kill"]
+    assert ([event.oom_kills for event in events[3:]], second.status.degraded) == ([2, 1], None)
+
+
+def test_a_disk_that_is_full_at_the_start(tmp_path):
+    """Files cannot grow, so not even an empty store can be made."""
+    usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+    logging.disable()  # the log may be a file too
+    resource.setrlimit(resource.RLIMIT_FSIZE, (0, usual[1]))
+    try:
+        history = History(tmp_path, Retention())
+        for node in (node_with({"brief": "4-7"}), node_with({"stays": "8-11"})):
+            history.record(node)
+        history.submit(placements).result()
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+        logging.disable(logging.NOTSET)
+    assert "in memory only" in history.status.degraded
+    history.close()
+    assert recorded(tmp_path)[1] == [("brief", False), ("stays", True)]
 
 
 def test_format_1_opens_whole_and_migrates(tmp_path):

@@ -7,8 +7,8 @@ import time
 import pytest
 from playwright.sync_api import expect
 
-from numafit.agent.history import FILE_NAME
 from numafit.agent.store import Store
+from numafit.agent.store_file import FILE_NAME
 from numafit.machine.topology import regular_topology
 from tests.support.browser import MARKUP, check_every_screen, screenshot
 from tests.support.hosts import Tree
