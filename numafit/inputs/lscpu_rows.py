@@ -118,6 +118,8 @@ def _online(rows: Iterator[tuple[int, Row]]) -> dict[int, Row]:
         cpu = _number(row, "cpu")
         if cpu is None or cpu >= MAX_CPUS:
             raise InputError(f"line {number}: {row.get('cpu', '')[:20]!r} is not a CPU's number")
+        if (_number(row, "node") or 0) >= MAX_CPUS:
+            raise InputError(f"line {number}: {row['node']} is not a NUMA node's number")
         if cpu in by_cpu:
             raise InputError(f"lists CPU {cpu} twice; give one table of one machine")
         by_cpu[cpu] = row

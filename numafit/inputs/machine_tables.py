@@ -12,9 +12,9 @@ from numafit.machine.topology import Topology
 NOT_PLACEMENTS = "this is `lscpu` or `numactl -H` output, a machine; it belongs in --machine"
 
 # A long line may have been wrapped. Newer versions can write ranges, and then a count in brackets.
-_NUMACTL_NODE = re.compile(r"^\W*node\s+([0-9]{1,5})\s+cpus:([-,0-9\s]*)", re.MULTILINE)
+_NUMACTL_NODE = re.compile(r"node[ \t]+([0-9]{1,5})[ \t]+cpus:([-,0-9\s]*)")
 _NUMACTL_COUNT = re.compile(r"available:\s*([0-9]{1,5})\s+nodes")
-_NUMACTL_DISTANCES = re.compile(r"^\W*?([0-9]{1,5}):((?:[ \t]+[0-9]{1,5})+)\W*?$", re.MULTILINE)
+_NUMACTL_DISTANCES = re.compile(r"^[ \t]*([0-9]{1,5}):((?:[ \t]+[0-9]{1,5})+)[ \t]*$", re.MULTILINE)
 # What follows a name in lscpu's summary: `Socket(s): 2`, or in JSON `"Socket(s):", "data": "2"`.
 _VALUE = r':(?:",\s*"data":)?[ \t"]*([-,0-9a-fx]*)'
 _LSCPU_NODE = re.compile(rf"NUMA node([0-9]{{1,5}}) CPU\(s\){_VALUE}")

@@ -14,10 +14,9 @@ from numafit.machine.cpuset import CpuSet
 
 _POD = re.compile(r"\[?pods?/([^\s:\]/]+)[^\s:]*:?\s*")
 _QUOTED_IN_MAIL = re.compile(r"^[> ]+(?=[0-9][-,0-9]*$)")
-_COMMENT = re.compile(r"\s#.*")
 # grep may put a file's name or a line number in front, and kubectl a time.
 _LABEL = re.compile(
-    r"\S*? ?(Cpus_allowed(_list)?|physcpubind"
+    r"(\S+\s+)?\S*?(Cpus_allowed(_list)?|physcpubind"
     r"|pid [0-9]+'s (current|new) affinity (list|mask)"
     r"|cpuset\.(cpus(\.effective)?|effective_cpus)):"
 )
@@ -46,11 +45,13 @@ def parse_pasted(text: str, origin: str, headings: Counter[str]) -> list[Pasted]
     """`headings` counts those so far, so that two runs under one heading stay two."""
     placements: list[Pasted] = []
     pod = heading = run = None
+    follows_placement = False
     for number, line, document in lines_and_documents(text, origin):
         line = _QUOTED_IN_MAIL.sub("", line.strip())
+        if not line:
+            continue
         if line.startswith("#") and not is_prompt(line):
             heading = line.strip("# \t") or "run"
-            continue
         if named := _POD.match(line):
             pod, line = named[1], line[named.end() :]
         with located(f"{origin}: line {number}"):
@@ -59,15 +60,16 @@ def parse_pasted(text: str, origin: str, headings: Counter[str]) -> list[Pasted]
             headings[heading] += 1
             run = heading if headings[heading] == 1 else f"{heading} ({headings[heading]})"
         for placement in found:
-            if placements and _restates(placement, placements[-1]):
+            if follows_placement and _restates(placement, placements[-1]):
                 pod = placements.pop().pod
             placements.append(replace(placement, pod=placement.pod or pod, run=run))
             pod = heading = None
+        follows_placement = bool(found)
     return placements
 
 
 def _in_line(number: int, line: str) -> Iterator[Pasted]:
-    bare = _COMMENT.sub("", line).strip()
+    bare = line.partition("#")[0].strip()
     labelled = None if is_prompt(bare) else _LABEL.match(bare)
     if not labelled and (line.startswith("#") or is_prompt(line) or _OTHER_OUTPUT.match(line)):
         return
@@ -94,8 +96,6 @@ def _in_state(number: int, text: str) -> Iterator[Pasted]:
 
 def _restates(new: Pasted, old: Pasted) -> bool:
     """Whether the line is about the same process or cgroup as the line above it."""
-    if new.line != old.line + 1:
-        return False
     if "'s new affinity" in new.label:
         return True
     if new.label.endswith("Cpus_allowed_list:"):

@@ -8,10 +8,10 @@ _PROMPT = re.compile(
     r"|(\([^)]*\)\s*)?(\[[^\]]*\]|[^\s#,\"]+)\s?[$#%](\s|$)"  # user@host:~$, (venv) [root@pod /]#
     r"|\S+@\S+ \S+ ?[$#%](\s|$)|PS [^>]*>|[A-Z]:\\[^>]*>"  # zsh, PowerShell, cmd
     rf"|# ?({_COMMANDS})(\s|$)"  # root's prompt, which is no heading
-    r"|Defaulted container "
+    r"|Defaulted container |Starting pod/|To use host binaries|Removing debug pod"  # kubectl, oc
 )
 # `5-8 # a comment` has the form of `host # a command`.
-_CPUS_FIRST = re.compile(r"[0-9]+-[0-9]|(0x[0-9a-f]+|[0-9a-f]{8}|[0-9]+)\s*#")
+_CPUS_FIRST = re.compile(r"[0-9]+-[0-9]|(0x[0-9a-f]+|[0-9][0-9a-f]{0,9}|[0-9a-f]{8})\s*[#$%]")
 _LONGEST_PROMPT = 1000
 
 

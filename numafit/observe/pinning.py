@@ -108,11 +108,11 @@ class Pinning:
             return False
         if cpus in self._private_sets:
             return True
-        if pod.qos != "Guaranteed" or cpus == self._topology.cpus:
+        if pod.qos != "Guaranteed" or cpus == self._topology.cpus or self._pods_on[cpus] > 1:
             return False
         if container.cpu_limit is not None:
             return container.cpu_limit == len(cpus)
-        return outside_pool and (record is not None or self._pods_on[cpus] == 1)
+        return outside_pool
 
     def _find_private_sets(self, has_record: bool) -> set[CpuSet]:
         """The sets on which no other pod may run.

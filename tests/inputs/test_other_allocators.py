@@ -52,6 +52,12 @@ def test_a_set_is_exclusive_if_no_other_pod_may_run_on_it(tree, cpusets, expecte
     assert (pinned(node), node.kubelet.other_allocator) == (expected, bool(expected))
 
 
+def test_guaranteed_pods_on_one_set_are_shared_though_it_fits_their_quota(tree):
+    for name in ("a", "b"):
+        tree.add_pod(name, "4-7", more={"cpu.max": "400000 100000"})
+    assert pinned(tree.record(policyName="none", defaultCpuSet="", entries={}).scan()) == {}
+
+
 def test_without_kubelets_record(tree):
     node = with_burstable_pods(tree, a="4-7", web="0-3,8-15", dns="0-3,8-15").scan()
     assert (pinned(node), node.kubelet.other_allocator) == ({"a": "4-7"}, True)

@@ -28,6 +28,8 @@ PASTES = {
         for pid, mask, cpus in ((1, "0000,1e00001e", A), (2, "0001,e00001e0", B))
         for line in (f"Cpus_allowed:\t{mask}", f"Cpus_allowed_list:\t{cpus}", "Mems_allowed:\t3")
     ),
+    "double spaced": f"Cpus_allowed: 1e00001e\n\nCpus_allowed_list: {A}\n\n{B}# two",
+    "oc debug": f"Starting pod/n-debug ...\nsh-5.1# cat x\n{A}\nn:  Cpus_allowed_list: {B}",
     "masks alone": "Cpus_allowed:\t0000,1e00001e\nCpus_allowed:\t0001,e00001e0\n",
     "logs": f"[pod/a/app] 2026-01-02T03:04:05Z Cpus_allowed_list: {A}\n[pod/b/app] {B}\n",
     "taskset sets": f"pid 7's current affinity list: 0-47\npid 7's new affinity list: {A}\n{B}",
@@ -66,6 +68,11 @@ def without_pods(outcome):
     return group | {"worst": group["worst"]["score"]}
 
 
+def test_a_mask_and_a_list_from_two_commands_are_two_placements(compare):
+    text = f"Cpus_allowed: 1e00001e\n$ kubectl exec b -- x\nCpus_allowed_list: {A}"
+    assert compare(text).json["groups"][0]["placements"] == 2
+
+
 def test_what_this_machines_tools_print(numafit, tmp_path):
     script = "cat /proc/self/status; echo; $0 -p $$; echo; $0 -cp $$"
     pasted = subprocess.check_output(["sh", "-c", script, tool("taskset")], env={"LC_ALL": "C"})
@@ -75,7 +82,9 @@ def test_what_this_machines_tools_print(numafit, tmp_path):
     assert group["worst"]["score"]["cpus"] == str(CpuSet.of(os.sched_getaffinity(0)))
 
 
-@pytest.mark.parametrize("line", ["5-8,29-3o # typo", "5-8root@pod:/# ", "total: 48"])
+@pytest.mark.parametrize(
+    "line", ["5-8,29-3o # typo", "5-8root@pod:/# ", "total: 48", "1e0 # ?", "7%"]
+)
 def test_a_line_that_may_hold_a_placement_is_never_dropped(compare, line):
     assert "line 2" in compare(f"{A}\n{line}\n").refusal
 
