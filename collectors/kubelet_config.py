@@ -1,7 +1,7 @@
 """Kubelet's settings: from its /configz, or else merged from its files and flags."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -57,44 +57,54 @@ def read_config(
     host: Host, hints: KubeletHints, previous: KubeletConfig | None = None
 ) -> KubeletConfig:
     """`previous` stands in while a /configz that has answered before does not."""
-    root = _hinted(host, hints.root) if hints.root else None
-    files, platform = KubeletFiles(host, root), platform_of(host)
-    doubts: list[str] = []
-    warnings: list[Notice] = []
-    if hints.fetch_configz:
-        try:
-            return _from_configz(hints.fetch_configz, root or _find_root(files, platform))
-        except InputError as error:
-            text = f"kubelet's {CONFIGZ} gave no settings: {error}; {_configz_remedy(error)}"
-            warnings.append(Notice("configz_unavailable", text))
-        # Kubelet cannot check our token while the API server is away, but its settings stand.
-        if previous and previous.document and (CONFIGZ,) in previous.sources.values():
-            merged = Merged(previous.document, previous.sources)
-            doubt = f"kubelet's settings are from an earlier answer of {CONFIGZ}"
-            return _config(previous.root, merged, [doubt], warnings)
-        doubts.append(f"kubelet's settings are from its files, since {CONFIGZ} did not answer")
+    files = KubeletFiles(host, _hinted(host, hints.root) if hints.root else None)
+    platform = platform_of(host)
+    if hints.fetch_configz is None:
+        return _from_files(files, platform, hints)
+    try:
+        return _from_configz(hints.fetch_configz, _find_root(files, platform))
+    except InputError as error:
+        text = f"kubelet's {CONFIGZ} gave no settings: {error}; {_configz_remedy(error)}"
+    warnings = [Notice("configz_unavailable", text)]
+    # Kubelet cannot check our token while the API server is away, but its settings stand.
+    if previous and previous.document and (CONFIGZ,) in previous.sources.values():
+        doubt = f"kubelet's settings are from an earlier answer of {CONFIGZ}"
+        merged = Merged(previous.document, previous.sources)
+        return _config(previous.root, merged, [doubt], warnings)
+    doubt = f"kubelet's settings are from its files, since {CONFIGZ} did not answer"
+    return _from_files(files, platform, hints, [doubt], warnings)
+
+
+def _from_files(
+    files: KubeletFiles,
+    platform: Platform,
+    hints: KubeletHints,
+    doubts: Sequence[str] = (),
+    warnings: Sequence[Notice] = (),
+) -> KubeletConfig:
+    root = _find_root(files, platform)
     try:
         flags = _with_given_flags(read_flags(files, platform), hints.flags)
-        root = root or _find_root(files, platform, flags.merged.values.get("root-dir"))
+        root = _find_root(files, platform, flags.merged.values.get("root-dir"))
         layers = list(_config_files(files, platform, hints, flags, root))
         if not layers and not flags.merged.values.keys() & CONFIG_KEYS:
             raise InputError(_NO_CONFIGURATION)
-        config, notes = _with_capture_notes(merge(layers))
-        doubts += notes
-        doubts += [
+        config, captured_doubts = _with_capture_notes(merge(layers))
+        replaced = [
             f"{path} was replaced on the host, and the agent's pod must restart to see the new one"
             for path in dict.fromkeys(files.outdated)
         ]
-        warnings += _unseen_files(files, hints, flags)
+        doubts = [*doubts, *captured_doubts, *replaced]
+        warnings = [*warnings, *_unseen_files(files, hints, flags)]
         return _config(root, overridden(config, flags.merged), doubts, warnings)
     except InputError as error:
-        cause = files.shown(str(error))
-        text = f"kubelet's settings are unknown: {cause}; {_config_remedy(error)}"
-        warnings.append(Notice("kubelet_settings_unknown", text))
-        return KubeletConfig(root or _find_root(files, platform), warnings=tuple(warnings))
+        text = f"kubelet's settings are unknown: {files.shown(str(error))}; {_config_remedy(error)}"
+        return KubeletConfig(root, warnings=(*warnings, Notice("kubelet_settings_unknown", text)))
 
 
-def _config(root: str, merged: Merged, doubts: list[str], warnings: list[Notice]) -> KubeletConfig:
+def _config(
+    root: str, merged: Merged, doubts: Sequence[str], warnings: Sequence[Notice]
+) -> KubeletConfig:
     document = {key: merged.values[key] for key in CONFIG_KEYS if key in merged.values}
     sources = {key: merged.sources[key] for key in document}
     for key, value in document.items():
@@ -131,7 +141,9 @@ def _with_capture_notes(config: Merged) -> tuple[Merged, tuple[str, ...]]:
 
 
 def _find_root(files: KubeletFiles, platform: Platform, root_dir: str | None = None) -> str:
-    """The first that holds a CPU record. One that a flag names is the only one."""
+    """The one that the user or a flag names, or else the first that holds a CPU record."""
+    if files.root:
+        return files.root
     paths = [root_dir] if root_dir else [platform.root, *usual_roots()]
     roots = [files.locate(path) for path in paths]
     return next((root for root in roots if os.path.exists(f"{root}/{CPU_STATE}")), roots[0])

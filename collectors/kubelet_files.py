@@ -19,14 +19,14 @@ class KubeletFiles:
     """Paths are the host's own. `root` is kubelet's folder as this process reaches it, if known."""
 
     def __init__(self, host: Host, root: str | None = None) -> None:
-        self.host, self._root = host, root
+        self.host, self.root = host, root
         self.outdated: list[str] = []
 
     def locate(self, path: str) -> str:
         """Where this process reaches a path of the host's."""
         located = self.host.root + self.host.resolve(path)
-        if self._root and path.startswith(f"{DEFAULT_ROOT}/") and not os.path.exists(located):
-            return self._root + path.removeprefix(DEFAULT_ROOT)  # its link is out of our sight
+        if self.root and path.startswith(f"{DEFAULT_ROOT}/") and not os.path.exists(located):
+            return self.root + path.removeprefix(DEFAULT_ROOT)  # its link is out of our sight
         return located
 
     def shown(self, located: str) -> str:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from numafit.kube.request import simple_pod
 from numafit.kube.resources import Resources
 from numafit.kube.usage import MEAN_SECONDS
 from numafit.kubelet.admission import Prediction
@@ -42,7 +41,7 @@ def empty_node(spec: NodeSpec, max_spacer: int = 0) -> NodeState:
     if model.pins:
         free = FreeResources(model.topology.cpus - model.reserved, spec.numa_memory, spec.devices)
         node = replace(node, model=model, free=free, max_spacer=max_spacer)
-    return node.admit(simple_pod(spec.filler_cpus * 1000)).node if spec.filler_cpus else node
+    return node
 
 
 @dataclass(slots=True)

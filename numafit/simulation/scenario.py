@@ -16,7 +16,6 @@ class NodeSpec(Struct, frozen=True):
     model: KubeletModel
     millicpus: int  # allocatable
     memory_bytes: int
-    filler_cpus: int = 0  # taken by a pinned pod that is there from the start
     hugepages: Amounts = ()
     devices: tuple[DevicePool, ...] = ()
     numa_memory: FreeMemory | None = None  # for a Static memory manager

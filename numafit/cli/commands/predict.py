@@ -149,7 +149,6 @@ def _unseen(node: Node, request: PodRequest) -> list[str]:
     doubts: list[str] = [each for each in node.warnings if each.code == "kubelet_files_unseen"]
     if node.kubelet.other_allocator:
         doubts.append("something other than kubelet pins CPUs on this node")
-    doubts += [warning for warning in node.warnings if warning.code == "kubelet_files_unseen"]
     if node.topology.l3_extents:
         doubts.append("this is a restricted view, and the rest of the machine is unseen")
     devices = node.kubelet.device_record
