@@ -1,7 +1,19 @@
 """The fleet's metrics, which need no scheduler. They are made afresh for each scrape."""
 
 from numafit.api.exposition import Family, Table, by_level
+from numafit.cluster.follower import Follower
 from numafit.scheduling.report import NodeReport
+
+MIRROR = Table[Follower](
+    (),
+    [
+        Family(
+            "numafit_cluster_api_connected",
+            "0 while the figures come from the last view of the cluster.",
+            lambda follower: follower.api_problem is None,
+        )
+    ],
+)
 
 NODES = Table[NodeReport](
     ("node",),
@@ -21,6 +33,13 @@ NODES = Table[NodeReport](
             "Time since its agent last replied.",
             lambda n: n.age_seconds,
         ),
+        Family("numafit_cluster_node_pinned_pods", "Pinned pods.", lambda n: n.pinned_pods),
+        Family("numafit_cluster_node_split_pods", "Those that are split.", lambda n: n.split_pods),
+        Family(
+            "numafit_cluster_node_unknown_pods",
+            "Pods that ask for exclusive CPUs, where the agent cannot say which they have.",
+            lambda n: n.unknown_pods,
+        ),
         Family(
             "numafit_cluster_node_free_cpus",
             "CPUs free after the pods in flight.",
@@ -35,4 +54,4 @@ NODES = Table[NodeReport](
     ],
 )
 
-TABLES = (NODES,)
+TABLES = (MIRROR, NODES)

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from fastapi import FastAPI, HTTPException, Request, Response
+from fastapi import FastAPI, Request, Response
 from prometheus_client import generate_latest
 from starlette.requests import ClientDisconnect
 
@@ -75,19 +75,9 @@ def extender_status_app(extender: Extender) -> FastAPI:
     source = StatusSource(
         extender.follower,
         partial(status.cluster_report, extender),
+        partial(status.explain, extender.decider),
         lambda: extender.workers,
         extender.reservations.view,
         own_metrics,
     )
-    app = status_app("numafit extender", source)
-
-    @app.get("/v1/explain/{namespace}/{name}")
-    async def explain(namespace: str, name: str) -> Response:
-        """Why a pod went to its node, or why it waits."""
-        source.check_ready()
-        for pod in reversed(extender.mirror.pods.values()):
-            if pod.name == name and pod.namespace == namespace:
-                return json_reply(status.explain(extender.decider, pod))
-        raise HTTPException(404, f"there is no pod {namespace}/{name}")
-
-    return app
+    return status_app("numafit extender", source)

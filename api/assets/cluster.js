@@ -9,6 +9,7 @@ import { getVariability, longTable, rowLimit, table, variabilityTable } from "./
 import { nextPodText, nodeTiles } from "./tiles.js";
 
 const EXPLAINED_NODES = 10;
+const NAMED_NODES = 3;
 let cluster, groups;
 let fetched = {}; // for the selection: its `route`, and a `reply` or an `error`
 
@@ -56,8 +57,13 @@ function optionalTable(id, title, options) {
 function drawTables() {
   optionalTable("waiting", "Waiting pods", {
     headings: ["Pod", "CPUs", "For", "Why"],
-    items: (cluster.waiting_pods ?? []).filter(({ pod }) => matchesSearch(pod)),
+    items: cluster.waiting_pods.filter(({ pod }) => matchesSearch(pod)),
     toRow: ({ pod, cpus, since, reason }) => [podButton(pod), cpus || "shared", duration(cluster.time - since), reason],
+  });
+  optionalTable("gangs", "Waiting gangs", {
+    headings: ["Gang", "Members", "Placed", "For", "Why"],
+    items: cluster.gangs.filter((gang) => matchesSearch(podLabel(gang))),
+    toRow: (gang) => [podLabel(gang), `${gang.members} of ${gang.size}`, gang.bound + gang.reserved, duration(gang.waiting_seconds), gang.message],
   });
   fill("worst", longTable({
     name: "worst",
@@ -97,7 +103,8 @@ function nodeDetails(node, picture) {
   ];
 }
 
-function explanation({ node, placement, nodes, notes }) {
+function explanation({ pod, node, placement, nodes, notes }) {
+  const waiting = cluster.waiting_pods.find((each) => each.pod === pod);
   const toRow = (verdict) => [
     nodeButton(verdict.node, "verdict"),
     verdict.refused ?? verdict.placement?.cpus ?? verdict.detail,
@@ -105,6 +112,7 @@ function explanation({ node, placement, nodes, notes }) {
     verdict.placement ? spanned(verdict.placement.numa) : "",
   ];
   return [
+    waiting && el("p", {}, waiting.reason),
     node && el("p", {}, "It is on ", nodeButton(node, "own"), placement && [`, with CPUs ${placement.cpus}, `, alignment(placement)], "."),
     notes.map((note) => el("p", {}, note)),
     nodes.length > 0 && table(["Node", "Would get", "L3", "NUMA"], nodes.slice(0, EXPLAINED_NODES).map(toRow)),
@@ -134,12 +142,24 @@ function draw() {
   drawDetails();
 }
 
+function clusterWarnings() {
+  const unknown = cluster.nodes.filter((node) => node.split_pods == null).map((node) => node.name);
+  const others = unknown.length > NAMED_NODES ? ` and ${unknown.length - NAMED_NODES} more` : "";
+  const { unattended, steering } = cluster;
+  return [
+    ...cluster.warnings,
+    unknown.length > 0 && `The figures leave out ${counted(unknown.length, "node")} without current data: ${unknown.slice(0, NAMED_NODES).join(", ")}${others}.`,
+    unattended > 0 && `numafit's kube-scheduler seems to be down, with ${counted(unattended, "pod")} waiting for it.`,
+    steering?.problem && `Pods are not being steered: ${steering.problem}`,
+  ].filter(Boolean);
+}
+
 const refreshCluster = poll(async () => {
   const cpus = document.querySelector("[name=cpus]").validity.valid && setting("cpus");
   const query = { brief: true, cpus, tolerate: setting("tolerate"), search: searchText(), worst: rowLimit("worst") };
   cluster = await get("v1/cluster", query);
   draw();
-  return cluster.warnings;
+  return clusterWarnings();
 }, { seconds: 5, patience: 10 });
 
 const refreshDetails = poll(async () => {

@@ -33,13 +33,14 @@ function kindByNextPod({ next_pod }) {
   return next_pod.placement.aligned ? "aligned" : "split";
 }
 
-export function nextPodText({ refused, placement }) {
+export function nextPodText({ refused, placement, spacers }) {
   if (refused || !placement) return refused ?? "cannot be predicted";
-  return `${placement.cpus}, ${{ true: "aligned", false: "split" }[placement.aligned] ?? "alignment unknown"}`;
+  const fit = { true: "aligned", false: "split" }[placement.aligned] ?? "fit unknown";
+  return `${fit}${spacers.length ? " if steered" : ""}: ${placement.cpus}`;
 }
 
 function linesOf(node) {
-  const pods = node.split_pods == null ? "pods unknown" : `${node.split_pods} of ${node.pinned_pods} pinned split`;
+  const pods = { unknown: "pods unknown", none: "no pinned pods" }[kindByPods(node)] ?? `${node.pinned_pods} pinned, ${node.split_pods} split`;
   if (node.next_pod) return [pods, nextPodText(node.next_pod)];
   if (!node.free) return [pods, "cannot be predicted"];
   return [pods, `${parseCpus(node.free.cpus).length} free, ${node.unschedulable ?? `fits ${node.largest_aligned}`}`];

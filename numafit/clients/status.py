@@ -12,7 +12,9 @@ from numafit.render.json import decode
 
 T = TypeVar("T")
 
-SERVICE_LABELS = "app.kubernetes.io/name=numafit,app.kubernetes.io/component=scheduler"
+SERVICE_LABELS = (
+    "app.kubernetes.io/name=numafit,app.kubernetes.io/component in (scheduler,observer)"
+)
 
 
 class _Port(Struct):
@@ -56,11 +58,21 @@ class StatusPort:
         except InputError as error:
             raise InputError(f"{route}: not the reply of a numafit extender: {error}") from error
 
-    async def _find(self, api: Kubernetes) -> str:
+    async def exists(self) -> bool:
+        """As far as this user can see."""
+        try:
+            return isinstance(self._where, str) or bool(await self._services(self._where))
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return False
+
+    async def _services(self, api: Kubernetes) -> list[_Service]:
         scope = f"/namespaces/{self._namespace}" if self._namespace else ""
-        services = await api.list(
-            f"/api/v1{scope}/services", _Service, labelSelector=SERVICE_LABELS
-        )
+        return await api.list(f"/api/v1{scope}/services", _Service, labelSelector=SERVICE_LABELS)
+
+    async def _find(self, api: Kubernetes) -> str:
+        services = await self._services(api)
         if not services:
             raise InputError(
                 "the cluster has no numafit scheduler: set scheduler.enabled, or give --url"

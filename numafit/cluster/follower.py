@@ -13,6 +13,7 @@ from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import ApiNode, ApiPod, ApiService, cluster_node, cluster_pod
 from numafit.clients.watch import Watch
 from numafit.cluster.mirror import Mirror
+from numafit.cluster.owners import OwnerSender
 from numafit.kube.objects import AGENT_LABELS, ClusterPod, Service
 from numafit.liveness import Worker
 
@@ -44,7 +45,8 @@ class Follower:
         self._api = api
         self._polls: dict[str, asyncio.Task[None]] = {}
         self._agent_pods: dict[str, str] = {}  # UIDs by node
-        self._expiry = Worker("expiry")
+        self._owner_sender = OwnerSender(self.mirror, agents, self.agent_urls)
+        self._expiry, self._owners = Worker("expiry"), Worker("owners")
         self._needed = [
             self._watch("nodes", ApiNode, self._put_node, self.mirror.delete_node, self._nodes),
             self._watch("pods", ApiPod, self._put_pod, self._delete_pod, self._pods),
@@ -61,7 +63,7 @@ class Follower:
 
     @property
     def workers(self) -> list[Worker]:
-        return [self._expiry, *(watch.worker for watch in self._watches)]
+        return [self._expiry, self._owners, *(watch.worker for watch in self._watches)]
 
     def expects_agent(self, node: str) -> bool:
         return not self.discovery.urls or node in self.discovery.urls
@@ -72,6 +74,7 @@ class Follower:
         try:
             await asyncio.gather(
                 self._expiry.run(self._expire()),
+                self._owners.run(self._owner_sender.run()),
                 *(watch.worker.run(watch.run()) for watch in self._watches),
             )
         finally:

@@ -1,7 +1,9 @@
 """`/v1/cluster`, as far as the mirror can tell it. The extender adds what only it knows."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence, Set
+from dataclasses import dataclass
+from heapq import nlargest
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,9 +18,35 @@ from numafit.machine.score import score
 from numafit.render.json import warning_keys
 from numafit.scheduling.fit import largest_aligned
 from numafit.scheduling.in_flight import running_cpus
-from numafit.scheduling.report import ClusterReport, Machine, NodeReport, PodReport, SplitPod
+from numafit.scheduling.next_pod import NextPod, next_pod, why_unschedulable
+from numafit.scheduling.report import (
+    ClusterReport,
+    Explanation,
+    Machine,
+    NodePicture,
+    NodeReport,
+    PinnedPod,
+    PodReport,
+    SplitPod,
+    WaitingPod,
+)
 
-_WORST_PODS = 20
+MAX_POD_CPUS = 8192
+_SCHEDULING_SECONDS = 10  # that a new pod may go without a word before it counts as waiting
+
+
+@dataclass(frozen=True)
+class ClusterQuery:
+    """The parameters of `/v1/cluster`."""
+
+    brief: bool = False
+    cpus: int | None = None  # what a pod of this size would get on each node
+    tolerate: bool = False  # that pod, and the largest, tolerate every taint
+    search: str = ""  # part of a name, for `worst_pods`
+    worst: int = 20  # how many of those
+
+    def matches(self, *names: str) -> bool:
+        return any(self.search.lower() in name.lower() for name in names)
 
 
 class NodeView(NamedTuple):
@@ -36,36 +64,43 @@ def unreserved(node: MirroredNode) -> NodeView | None:
 
 
 async def cluster_report(
-    mirror: Mirror, api_problem: str | None, brief: bool, viewer: Viewer = unreserved
+    mirror: Mirror,
+    api_problem: str | None,
+    query: ClusterQuery,
+    viewer: Viewer = unreserved,
+    scheduler: str = "",
 ) -> ClusterReport:
     machines: dict[KubeletModel, int] = {}
-    nodes, pods, worst = [], list[PodReport](), list[SplitPod]()
+    nodes, pods, split, reserved = [], list[PodReport](), list[SplitPod](), set[str]()
     async for view in node_views(mirror, viewer):
-        state, agent = view.replay.state, view.node.current
-        report, here = node_report(view, mirror.clock()), list(_pod_reports(view))
-        split = list(_split_pods(view.node, here))
-        if state.free:
-            report = replace(report, largest_aligned=largest_aligned(state))
-        if agent and agent.kubelet.cpu_record:
-            pinned = sum(bool(pod.cpus) for pod in here)
-            report = replace(report, pinned_pods=pinned, split_pods=len(split))
-        if not brief:
-            index = machines.setdefault(state.model, len(machines)) if state.model else None
-            report = _with_details(report, view, index)
-            pods += here
+        pinned = list(pinned_pods(view.node))
+        report = _with_offers(node_report(view, pinned, mirror.clock()), view, query)
+        if not query.brief:
+            model = view.replay.state.model
+            machine = machines.setdefault(model, len(machines)) if model else None
+            report = _with_details(report, view, machine)
+            pods += _pod_reports(view)
         nodes.append(report)
-        worst = sorted(worst + split, key=lambda pod: pod.placement.badness, reverse=True)
-        del worst[_WORST_PODS:]
+        for pod in pinned:
+            if pod.placement.aligned is False and query.matches(pod.label, report.name):
+                split.append(SplitPod(pod.label, report.name, pod.placement))
+        reserved.update(pod.uid for pod in view.reserved)
 
+    waiting = _waiting_pods(mirror, scheduler, reserved)
     away = f"answering from the last view of the cluster: {api_problem}"
     cluster = ClusterReport(
         time=round(mirror.clock(), 3),
         nodes=tuple(nodes),
+        scheduler=scheduler,
         is_current=not api_problem,
-        worst_pods=tuple(worst),
+        waiting=len(waiting),
+        waiting_pods=tuple(waiting),
+        worst_pods=tuple(nlargest(query.worst, split, key=lambda pod: pod.placement.badness)),
+        worst_pods_total=len(split),
+        next_pod_cpus=query.cpus,
         **warning_keys([Notice("api_server_away", away)] if api_problem else []),
     )
-    if brief:
+    if query.brief:
         return cluster
     on_nodes = {pod.pod.uid for pod in pods}
     pods += [PodReport(pod, pod.node) for uid, pod in mirror.pods.items() if uid not in on_nodes]
@@ -84,10 +119,12 @@ async def node_views(mirror: Mirror, viewer: Viewer = unreserved) -> AsyncIterat
             yield view
 
 
-def node_report(view: NodeView, now: float) -> NodeReport:
+def node_report(view: NodeView, pinned: Sequence[PinnedPod], now: float) -> NodeReport:
     """The figures that are cheap to come by."""
     node, state = view.node, view.replay.state
     model, free = state.model, state.free
+    record = node.current.kubelet.cpu_record if node.current else None
+    about_to_be_pinned = {uid for uid, each in view.replay.predictions.items() if each.cpus}
     return NodeReport(
         name=node.name,
         why_unpredictable=state.why_unpredictable,
@@ -95,8 +132,23 @@ def node_report(view: NodeView, now: float) -> NodeReport:
         approximate=model.standing_doubts if model else (),
         age_seconds=node.heard and round(now - node.heard, 1),
         free=score(model.topology, free.cpus) if model and free else None,
+        pinned_pods=len(about_to_be_pinned | {pod.uid for pod in pinned}) if record else None,
+        split_pods=sum(pod.placement.aligned is False for pod in pinned) if record else None,
+        unknown_pods=0 if record else sum(p.request.exclusive_cpus > 0 for p in node.pods.values()),
         in_flight=len(node.in_flight) + len(view.reserved),
         usage=node.current.usage if node.current else None,
+    )
+
+
+def _with_offers(report: NodeReport, view: NodeView, query: ClusterQuery) -> NodeReport:
+    state, spec = view.replay.state, view.node.spec
+    if cause := spec and why_unschedulable(spec, state, query.tolerate):
+        offer = NextPod(cause) if query.cpus else None
+        return replace(report, unschedulable=cause, largest_aligned=0, next_pod=offer)
+    return replace(
+        report,
+        largest_aligned=largest_aligned(state) if state.free else None,
+        next_pod=next_pod(state, query.cpus) if query.cpus else None,
     )
 
 
@@ -138,11 +190,51 @@ def _pod_reports(view: NodeView) -> Iterator[PodReport]:
         )
 
 
-def _split_pods(node: MirroredNode, pods: list[PodReport]) -> Iterator[SplitPod]:
+def _waiting_pods(mirror: Mirror, scheduler: str, reserved: Set[str]) -> list[WaitingPod]:
+    """Those that name our scheduler, and pinned pods of any other."""
+    waiting = []
+    for pod in mirror.unbound.values():
+        is_of_interest = pod.scheduler == scheduler or pod.request.exclusive_cpus
+        if not is_of_interest or pod.terminating or pod.has_ended or pod.uid in reserved:
+            continue
+        if pod.unscheduled or mirror.clock() - pod.created > _SCHEDULING_SECONDS:
+            reason = pod.unscheduled or f"Its scheduler, {pod.scheduler}, has not answered."
+            waiting.append(WaitingPod(pod.label, pod.request.exclusive_cpus, pod.created, reason))
+    return sorted(waiting, key=lambda pod: (pod.since, pod.pod))
+
+
+def pinned_pods(node: MirroredNode) -> Iterator[PinnedPod]:
+    """As kubelet has recorded them. There are none while its agent's data is stale."""
     if node.current is None:
         return
-    for report in pods:
-        if report.cpus and not report.in_flight:
-            placement = score(node.current.topology, report.cpus)
-            if placement.aligned is False:
-                yield SplitPod(report.pod.label, node.name, placement)
+    entries = node.entries
+    for uid, pod in node.pods.items():
+        if uid in entries and (cpus := running_cpus(pod.request, entries[uid])):
+            yield PinnedPod(uid, pod.namespace, pod.name, score(node.current.topology, cpus))
+
+
+def node_picture(view: NodeView) -> NodePicture | None:
+    agent, free = view.node.current, view.replay.state.free
+    if agent is None or agent.kubelet.cpu_record is None:
+        return None
+    pods = sorted(pinned_pods(view.node), key=lambda pod: pod.placement.cpus.lowest)
+    free_cpus = score(agent.topology, free.cpus) if free else None
+    return NodePicture(view.node.name, agent.topology, agent.reserved_cpus, free_cpus, tuple(pods))
+
+
+def explain_without_scheduler(mirror: Mirror, pod: ClusterPod) -> Explanation:
+    node = mirror.nodes.get(pod.node or "")
+    placements = (
+        (each.placement for each in pinned_pods(node) if each.uid == pod.uid) if node else ()
+    )
+    note = "numafit's scheduler is not installed, so it has weighed no nodes for this pod."
+    return Explanation(
+        pod=pod.label,
+        node=pod.node,
+        placement=next(iter(placements), None),
+        require=None,
+        as_of="now",
+        offered=0,
+        nodes=(),
+        notes=(note,),
+    )

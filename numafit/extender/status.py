@@ -27,21 +27,21 @@ _NO_AUTOSCALER = (
 )
 
 
-async def cluster_report(extender: Extender, brief: bool) -> ClusterReport:
+async def cluster_report(extender: Extender, query: status.ClusterQuery) -> ClusterReport:
     settings, reservations, spacers = extender.settings, extender.reservations, extender.spacers
     problem = extender.follower.api_problem
-    report = await status.cluster_report(extender.mirror, problem, brief, reservations.view)
+    report = await status.cluster_report(
+        extender.mirror, problem, query, reservations.view, settings.scheduler_name
+    )
     steering = Steering(
         spacers.namespace, spacers.priority_class, settings.max_spacer, spacers.problem
     )
-    demand = () if brief else reservations.fleet.demand.items()
+    demand = () if query.brief else reservations.fleet.demand.items()
     return replace(
         report,
         strategy=settings.strategy,
-        scheduler=settings.scheduler_name,
         predictions=dict(extender.predictions.outcomes),
         reservations=count_reserved(reservations),
-        waiting=len(extender.decider.waiting.by_pod),
         unattended=extender.unattended_pods(),
         steering=steering if settings.max_spacer else None,
         gangs=tuple(extender.decider.gangs.reports()),

@@ -14,6 +14,7 @@ from numafit.machine.score import Score
 from numafit.machine.topology import Topology
 from numafit.scheduling.explain import Verdict
 from numafit.scheduling.fleet import Strategy
+from numafit.scheduling.next_pod import NextPod
 
 
 class Machine(Struct, frozen=True):
@@ -47,6 +48,9 @@ class NodeReport(Struct, frozen=True, kw_only=True):
     largest_aligned: int | None = None  # CPUs; the largest next pod that would be aligned
     pinned_pods: int | None = None
     split_pods: int | None = None
+    unknown_pods: int = 0  # they ask for exclusive CPUs, and its agent cannot say which they have
+    unschedulable: str | None = None  # why kube-scheduler would send no pod here
+    next_pod: NextPod | None = None  # of the size that was asked about
     in_flight: int = 0
     usage: Usage | None = None
     # The rest is left out of a brief report.
@@ -71,6 +75,34 @@ class SplitPod(Struct, frozen=True):
     pod: str
     node: str
     placement: Score
+
+
+class WaitingPod(Struct, frozen=True):
+    pod: str
+    cpus: int  # exclusive
+    since: float
+    reason: str
+
+
+class PinnedPod(Struct, frozen=True):
+    uid: str
+    namespace: str
+    name: str
+    placement: Score
+
+    @property
+    def label(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+class NodePicture(Struct, frozen=True):
+    """`/v1/nodes/NAME`. Its keys are those of an agent's `/v1/node`."""
+
+    name: str
+    topology: Topology
+    reserved_cpus: CpuSet | None
+    free: Score | None
+    pods: tuple[PinnedPod, ...]
 
 
 class Demand(Struct, frozen=True):
@@ -103,7 +135,7 @@ class ClusterReport(Struct, frozen=True, kw_only=True):
     time: float
     nodes: tuple[NodeReport, ...]
     strategy: Strategy = "pack"
-    scheduler: str = "numafit"
+    scheduler: str = "numafit"  # empty where there is none
     is_current: bool = True  # False while the API server is away
     warnings: tuple[str, ...] = ()
     warning_codes: tuple[str, ...] = ()
@@ -113,7 +145,10 @@ class ClusterReport(Struct, frozen=True, kw_only=True):
     unattended: int = 0  # pods that wait while kube-scheduler seems to be down
     steering: Steering | None = None
     gangs: tuple[GangReport, ...] = ()
+    waiting_pods: tuple[WaitingPod, ...] = ()  # the oldest first
     worst_pods: tuple[SplitPod, ...] = ()
+    worst_pods_total: int | None = None  # of which `worst_pods` are the first
+    next_pod_cpus: int | None = None
     # The rest is left out of a brief report.
     machines: tuple[Machine, ...] = ()
     demand: tuple[Demand, ...] = ()

@@ -3,52 +3,34 @@
 The proxy refuses loopback addresses, so this runs in a network namespace with one of its own.
 """
 
-import os
 import re
-import socket
-import subprocess
-import sys
-
-import pytest
 
 from tests.lab import chart, objects
 from tests.lab.control_plane import ControlPlane
-from tests.lab.kubelet import has_user_namespaces
 from tests.lab.kubelet_inside import OWN_ADDRESS
+from tests.lab.network import is_in_own_network, run_in_own_network
 from tests.support.inputs import capture
 from tests.support.manual import PAGES, blocks, shell
-from tests.support.programs import NUMAFIT, PROJECT, fetch, running, status_of, wait_for
+from tests.support.programs import NUMAFIT, fetch, running, status_of, wait_for
 
 # These need a registry or a kubelet's port, or are what is running now.
 CANNOT_RUN = re.compile(r"make |pipx |docker |export |.* port-forward ")
-ORDER = ["README.md", "quick-start.md", "scheduler.md", "upkeep.md", "deploying.md"]
+# test_adoption.py runs these, with real kubelets.
+RUN_ELSEWHERE = re.compile(r".*observer.enabled|helm uninstall|kubectl (delete namespace|proxy)")
+ORDER = [
+    "README.md",
+    "quick-start.md",
+    "cluster.md",
+    "opting-in.md",
+    "scheduler.md",
+    "upkeep.md",
+    "deploying.md",
+]
 
 
 def test_the_manual(tmp_path):
-    if [name for _, name in socket.if_nameindex()] != [
-        "lo"
-    ] or "INSIDE_NAMESPACE" not in os.environ:
-        if not has_user_namespaces():
-            pytest.skip("user namespaces are missing")
-        setup = f"ip link set lo up && ip address add {OWN_ADDRESS}/32 dev lo"
-        again = f"{sys.executable} -m pytest -q --tb=short --basetemp {tmp_path}/inner {__file__}"
-        command = [
-            "unshare",
-            "--user",
-            "--map-root-user",
-            "--net",
-            "sh",
-            "-c",
-            f"{setup} && {again}",
-        ]
-        done = subprocess.run(
-            command,
-            cwd=PROJECT,
-            env=os.environ | {"INSIDE_NAMESPACE": "1"},
-            capture_output=True,
-            text=True,
-        )
-        assert done.returncode == 0, done.stdout[-5000:]
+    if not is_in_own_network():
+        run_in_own_network(__file__, tmp_path)
         return
 
     pages = sorted(
@@ -59,7 +41,9 @@ def test_the_manual(tmp_path):
         .replace("\\\n", "")
         .splitlines()
     )
-    install, *commands = [line for line in lines if not CANNOT_RUN.match(line)]
+    install, *commands = [
+        line for line in lines if not CANNOT_RUN.match(line) and not RUN_ELSEWHERE.match(line)
+    ]
     (folder := tmp_path / "work").mkdir()
     with ControlPlane(tmp_path / "lab") as plane:
 

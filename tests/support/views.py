@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
 from numafit.cluster.mirror import Mirror
-from numafit.cluster.status import cluster_report
+from numafit.cluster.status import ClusterQuery, cluster_report
 from numafit.extender.decide import Decider
 from numafit.extender.predictions import Predictions
 from numafit.extender.reservations import Reservations
@@ -98,7 +98,9 @@ class Fed:
         return [(e["involvedObject"]["name"], e["reason"]) for e in self.decider.outbox.events]
 
     def report(self):
-        report = asyncio.run(cluster_report(self.mirror, None, False, self.reservations.view))
+        report = asyncio.run(
+            cluster_report(self.mirror, None, ClusterQuery(), self.reservations.view, "numafit")
+        )
         demand, largest = self.reservations.fleet.demand.items(), self.reservations.max_spacer
         return replace(
             report,

@@ -1,60 +1,168 @@
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 from rich.text import Text
 
+from numafit.cli.cluster_source import read_cluster
 from numafit.cli.connect import Connection
 from numafit.cli.output import Output
+from numafit.cli.selection import Selection
+from numafit.cluster.status import MAX_POD_CPUS, ClusterQuery
+from numafit.errors import InputError
 from numafit.kube.quantity import counted, format_duration
-from numafit.render.history import Variability
-from numafit.render.terminal.output import UNKNOWN, say, say_table, warn
+from numafit.kube.scope import Scope
+from numafit.phrases import first_few
+from numafit.render.terminal.output import UNKNOWN, say, say_table, verdict, warn
 from numafit.render.terminal.variability import say_groups
 from numafit.scheduling.report import ClusterReport, NodeReport
+
+_WAITING_PODS = 10
 
 
 def command(
     connection: Connection,
     output: Output,
+    selection: Selection,
+    cpus: Annotated[
+        int | None,
+        typer.Option(min=1, max=MAX_POD_CPUS, help="Show what a pod of this size would get."),
+    ] = None,
+    tolerate: Annotated[
+        bool, typer.Option("--tolerate", help="Take that pod to tolerate every taint.")
+    ] = False,
     variability: Annotated[
         bool, typer.Option("--variability", help="Show each workload's variability instead.")
     ] = False,
 ) -> None:
     """List the nodes, with their free CPUs and the largest aligned pod that fits."""
     if variability:
-        merged = connection.run(lambda status, _: status.get("/v1/variability", Variability))
-        output.print(merged) if output.is_data else say_groups(merged.groups)
-        warn([*merged.warnings, *([] if merged.groups else ["no agent has recorded a placement"])])
+        if selection.selector or cpus:
+            raise InputError("-l and --cpus are about nodes, which --variability does not list")
+        _show_variability(connection, output, selection.scope)
         return
-    route = "/v1/cluster" if output.is_data else "/v1/cluster?brief=true"
-    report = connection.run(lambda status, _: status.get(route, ClusterReport))
+    scope = selection.scope
+    needs_everything = output.is_data or bool(selection.selector)
+    query = ClusterQuery(brief=not needs_everything, cpus=cpus, tolerate=tolerate)
+    report = _narrowed(read_cluster(connection, lambda source: source.cluster(query)), scope)
+    if report.next_pod_cpus != cpus:
+        raise InputError("--cpus needs a newer extender than the cluster has")
     if output.is_data:
         output.print(report)
         return
-    headings = ("NODE", ">PINNED", ">SPLIT", ">FREE", ">L3 FRAG", ">NUMA FRAG", ">LARGEST", ">AGE")
-    say_table(headings, map(_row, report.nodes))
-    say("LARGEST is the largest next pod, in CPUs, that kubelet would align.", style="dim")
-    exact, checked = report.predictions.get("exact", 0), sum(report.predictions.values())
-    accuracy = (
-        f"{exact} of {counted(checked, 'prediction')} exact"
-        if checked
-        else "no prediction checked yet"
-    )
-    say(f"{accuracy}; {report.reservations} reserved; {report.waiting} waiting")
-    warn(
-        [
-            *report.warnings,
-            *(f"{n.name}: {n.why_unpredictable}" for n in report.nodes if n.why_unpredictable),
-        ]
+    _say_nodes(report, output.is_wide)
+    _say_waiting(report, output.is_wide)
+    if report.scheduler:
+        say(f"{_accuracy(report)}; {report.reservations} reserved; {report.waiting} waiting")
+    warn([*report.warnings, *_unpredictable_nodes(report)])
+
+
+def _show_variability(connection: Connection, output: Output, scope: Scope) -> None:
+    merged = read_cluster(connection, lambda source: source.variability())
+    groups = tuple(group for group in merged.groups if scope.holds(group.namespace, {}))
+    if output.is_data:
+        output.print(replace(merged, groups=groups))
+    else:
+        say_groups(groups)
+    warn([*merged.warnings, *([] if groups else ["no agent has recorded a placement"])])
+
+
+def _narrowed(report: ClusterReport, scope: Scope) -> ClusterReport:
+    """The selector is for nodes, and the namespace for pods."""
+    nodes = [n for n in report.nodes if not n.spec or scope.selector.matches(n.spec.labels)]
+    names = {node.name for node in nodes}
+
+    def is_selected(pod_label: str, node: str | None = None) -> bool:
+        in_namespace = scope.namespace in (None, pod_label.partition("/")[0])
+        return in_namespace and (node is None or node in names)
+
+    if scope == Scope():
+        return report
+    return replace(
+        report,
+        nodes=tuple(nodes),
+        waiting_pods=tuple(each for each in report.waiting_pods if is_selected(each.pod)),
+        gangs=tuple(gang for gang in report.gangs if is_selected(gang.namespace)),
+        worst_pods=tuple(each for each in report.worst_pods if is_selected(each.pod, each.node)),
+        pods=report.pods and tuple(p for p in report.pods if is_selected(p.pod.label, p.node)),
     )
 
 
-def _row(node: NodeReport) -> list[str | Text]:
-    free = node.free
-    levels = (free.l3, free.numa) if free else (None, None)
-    figures = [
-        *(node.pinned_pods, node.split_pods, len(free.cpus) if free else None),
-        *(f"{level.fragmentation:.2f}" if level else None for level in levels),
-        node.largest_aligned,
-        None if node.age_seconds is None else format_duration(node.age_seconds),
+def _say_nodes(report: ClusterReport, is_wide: bool) -> None:
+    headings = ["NODE", ">PINNED", ">SPLIT", ">FREE"]
+    if report.next_pod_cpus:
+        headings += [f"A POD OF {report.next_pod_cpus}"]
+        rows = [[*_counts(node), _next_pod(node)] for node in report.nodes]
+    else:
+        headings += [">L3 FRAG", ">NUMA FRAG", ">LARGEST", ">AGE"]
+        rows = [[*_counts(node), *_free_cpu_figures(node)] for node in report.nodes]
+    if is_wide:
+        headings += ["FREE CPUS", "NOTE"]
+        for row, node in zip(rows, report.nodes, strict=True):
+            note = node.unschedulable or node.why_unpredictable or "; ".join(node.approximate)
+            row += [_known(node.free and node.free.cpus), note]
+    say_table(headings, rows)
+    if not report.next_pod_cpus:
+        say(
+            "LARGEST is the largest next pod, in CPUs, that would be scheduled and aligned.",
+            "A smaller one may still be split: ask for a size with --cpus.",
+            style="dim",
+        )
+
+
+def _counts(node: NodeReport) -> list[str | Text]:
+    free = len(node.free.cpus) if node.free else None
+    return [node.name, *map(_known, (node.pinned_pods, node.split_pods, free))]
+
+
+def _free_cpu_figures(node: NodeReport) -> list[str]:
+    levels = (node.free.l3, node.free.numa) if node.free else (None, None)
+    return [
+        *(f"{level.fragmentation:.2f}" if level else UNKNOWN for level in levels),
+        _known(node.largest_aligned),
+        UNKNOWN if node.age_seconds is None else format_duration(node.age_seconds),
     ]
-    return [node.name, *(UNKNOWN if figure is None else str(figure) for figure in figures)]
+
+
+def _next_pod(node: NodeReport) -> str | Text:
+    offer = node.next_pod
+    if offer is None or offer.placement is None:
+        return (offer and offer.refused) or UNKNOWN
+    steered = ", if steered" if offer.spacers else ""
+    return Text.assemble(f"{offer.placement.cpus}, ", verdict(offer.placement), steered)
+
+
+def _say_waiting(report: ClusterReport, is_wide: bool) -> None:
+    shown = report.waiting_pods if is_wide else report.waiting_pods[:_WAITING_PODS]
+    if shown:
+        rows = [(pod.pod, format_duration(report.time - pod.since), pod.reason) for pod in shown]
+        say()
+        say_table(("WAITING POD", ">FOR", "WHY"), rows)
+    if len(shown) < len(report.waiting_pods):
+        say(f"These are the oldest {len(shown)} of {len(report.waiting_pods)}; -o wide lists all.")
+    if report.gangs:
+        gangs = [
+            (f"{gang.namespace}/{gang.name}", f"{gang.members}/{gang.size}", gang.message)
+            for gang in report.gangs
+        ]
+        say()
+        say_table(("WAITING GANG", ">MEMBERS", "WHY"), gangs)
+
+
+def _accuracy(report: ClusterReport) -> str:
+    exact, checked = report.predictions.get("exact", 0), sum(report.predictions.values())
+    if not checked:
+        return "no prediction checked yet"
+    return f"{exact} of {counted(checked, 'prediction')} exact"
+
+
+def _unpredictable_nodes(report: ClusterReport) -> list[str]:
+    names_by_cause: dict[str, list[str]] = {}
+    for node in report.nodes:
+        if node.why_unpredictable:
+            names_by_cause.setdefault(node.why_unpredictable, []).append(node.name)
+    return [f"{first_few(names)}: {cause}" for cause, names in names_by_cause.items()]
+
+
+def _known(figure: object) -> str:
+    return UNKNOWN if figure is None else str(figure)

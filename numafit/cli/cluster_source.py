@@ -1,0 +1,45 @@
+"""Where `cluster` and `report` read from: the status port if there is one, or else each agent."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from typing import TypeVar
+from urllib.parse import urlencode
+
+from numafit.cli.connect import Connection
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.status import StatusPort
+from numafit.cluster.direct import DirectCluster
+from numafit.cluster.status import ClusterQuery
+from numafit.render.history import Placements, Variability
+from numafit.scheduling.report import ClusterReport
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class ServedCluster:
+    status: StatusPort
+
+    async def cluster(self, query: ClusterQuery) -> ClusterReport:
+        given = {name: value for name, value in asdict(query).items() if value}
+        return await self.status.get(f"/v1/cluster?{urlencode(given)}", ClusterReport)
+
+    async def placements(self) -> Placements:
+        return await self.status.get("/v1/placements", Placements)
+
+    async def variability(self) -> Variability:
+        return await self.status.get("/v1/variability", Variability)
+
+
+ClusterSource = ServedCluster | DirectCluster
+
+
+def read_cluster(connection: Connection, read: Callable[[ClusterSource], Awaitable[T]]) -> T:
+    async def work(status: StatusPort, api: Kubernetes | None) -> T:
+        if api is None or await status.exists():
+            return await read(ServedCluster(status))
+        direct = DirectCluster(api, connection.credentials)
+        await direct.read(connection.numafit_namespace)
+        return await read(direct)
+
+    return connection.run(work)

@@ -1,0 +1,43 @@
+import logging
+
+from numafit.cli import options
+from numafit.cli.following import AgentAccess, run_until_one_ends
+from numafit.clients.agents import Agents
+from numafit.clients.kubernetes import Kubernetes
+from numafit.cluster.follower import Follower
+
+log = logging.getLogger(__name__)
+
+
+def command(
+    logs: options.Logs,
+    access: AgentAccess,
+    kubeconfig: options.Kubeconfig = None,
+    context: options.Context = None,
+    host: options.Host = "127.0.0.1",
+    port: options.Port = 9822,
+    tls_cert: options.TlsCert = None,
+    tls_key: options.TlsKey = None,
+) -> None:
+    """Serve the cluster's page and metrics without a scheduler. It only lists and watches."""
+    # Imported here, so that `numafit --help` does not wait for them.
+    import uvloop
+
+    from numafit.api.serve import serve
+    from numafit.api.status import observer_app
+    from numafit.cli.serving import listener
+
+    discovery, credentials = access.discovery(), access.credentials()
+    status = listener(host, port, tls_cert, tls_key, access.token_file)
+    logs.start()
+
+    async def run() -> None:
+        async with Kubernetes(kubeconfig, context) as api, Agents(credentials) as agents:
+            follower = Follower(api, agents, discovery)
+            serving = serve([(observer_app(follower), status)], lambda: None, announce)
+            await run_until_one_ends(serving, follower.run())
+
+    def announce() -> None:
+        log.info("status on %s:%d", host, port)
+
+    uvloop.run(run())

@@ -1,0 +1,74 @@
+"""One look at a cluster that has only agents, through its API server. It only reads."""
+
+import asyncio
+from collections import Counter
+
+from numafit.clients.endpoint import Credentials
+from numafit.clients.kubernetes import Kubernetes
+from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
+from numafit.clients.proxied_agents import ProxiedAgents, proxy_path
+from numafit.cluster.history import MergedHistory
+from numafit.cluster.mirror import Mirror
+from numafit.cluster.status import ClusterQuery, cluster_report
+from numafit.errors import InputError
+from numafit.kube.objects import AGENT_LABELS
+from numafit.render.history import Placements, Variability
+from numafit.scheduling.report import ClusterReport
+
+_AGENTS_AT_ONCE = 32
+_REPLY_SECONDS = 10  # where a NetworkPolicy drops the packets, the proxy would wait much longer
+
+
+class DirectCluster:
+    """It gives what a status port would. Call `read` first."""
+
+    def __init__(self, api: Kubernetes, credentials: Credentials) -> None:
+        self._api, self._agents = api, ProxiedAgents(api, credentials)
+        self._mirror = Mirror()
+        self._agent_paths: dict[str, str] = {}  # by node
+        self._history = MergedHistory(self._mirror, self._agents, self._agent_paths)
+
+    async def read(self, agent_namespace: str | None) -> None:
+        for node in await self._api.list("/api/v1/nodes", ApiNode):
+            self._mirror.put_node(cluster_node(node))
+        namespaces = set()
+        async for page in self._api.pages("/api/v1/pods", ApiPod):
+            for listed in page.items or ():
+                self._mirror.put_pod(pod := cluster_pod(listed))
+                is_agent = AGENT_LABELS.items() <= pod.labels.items() and not pod.has_ended
+                if pod.node and is_agent and agent_namespace in (None, pod.namespace):
+                    self._agent_paths[pod.node] = proxy_path(listed)
+                    namespaces.add(pod.namespace)
+        if not namespaces:
+            raise InputError("the cluster has no numafit agent: install the chart, or give --url")
+        if len(namespaces) > 1:
+            places = ", ".join(sorted(namespaces))
+            raise InputError(f"numafit is installed in {places}: choose with --numafit-namespace")
+        await self._read_agents()
+        self._mirror.settle_first_listing()
+
+    async def cluster(self, query: ClusterQuery) -> ClusterReport:
+        return await cluster_report(self._mirror, None, query)
+
+    async def placements(self) -> Placements:
+        return await self._history.placements()
+
+    async def variability(self) -> Variability:
+        return await self._history.variability()
+
+    async def _read_agents(self) -> None:
+        slots, causes = asyncio.Semaphore(_AGENTS_AT_ONCE), Counter[str]()
+
+        async def read(node: str, path: str) -> None:
+            try:
+                async with slots, asyncio.timeout(_REPLY_SECONDS):
+                    self._mirror.put_state(node, await self._agents.state(path))
+            except (InputError, TimeoutError) as error:
+                cause = str(error) or "it did not reply in time"
+                self._mirror.agent_failed(node, cause)
+                causes[cause] += 1
+
+        await asyncio.gather(*(read(*agent) for agent in self._agent_paths.items()))
+        if causes.total() == len(self._agent_paths):
+            cause = causes.most_common(1)[0][0]
+            raise InputError(f"no agent answers: {cause}; `numafit doctor` says more")

@@ -1,0 +1,124 @@
+"""The cluster's page in Chromium, against a real control plane, extender and agents."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.lab import objects
+from tests.lab.machine import STUDY, STUDY_KUBELET
+from tests.lab.pretend_kubelets import pretend_kubelets
+from tests.support.browser import check_every_screen, screenshot
+from tests.support.programs import fetch_json, wait_for
+
+SOLVER = {"numafit/workload": "solver"}
+
+
+def on(node, name, cpus, **more):
+    return objects.pod(name, cpus, nodeName=node, **more)
+
+
+@pytest.fixture(scope="module")
+def cluster(lab):
+    """`busy` has an aligned and two split pods. The other nodes' CPUs are all free."""
+    names = ["busy", "cordoned", "empty", "requested"]
+    lab.add_machines(names, False, topology=STUDY, settings=STUDY_KUBELET)
+    lab.api.create(objects.node("agentless", 8))
+    lab.api.call("PATCH", "/api/v1/nodes/cordoned", {"spec": {"unschedulable": True}})
+    lab.api.create(on("requested", "unpinned", "49500m", namespace="numafit"))
+    with pretend_kubelets(lab.start()):
+        for name, cpus in (("monday", 20), ("tuesday", 20), ("small", 3)):
+            lab.run(on("busy", name, cpus, labels=SOLVER if cpus == 20 else {}))
+        wait_for(lambda: lab.node("busy")["split_pods"] == 2)
+        yield lab
+
+
+def tile(page, name):
+    return page.locator(f'#nodes [data-key="{name}"]')
+
+
+def test_promised_sizes_would_be_scheduled_and_aligned(page, cluster):
+    page.goto(cluster.url)
+    expect(tile(page, "empty")).to_contain_text("55 free, fits 54")  # the agent requests 1m
+    expect(tile(page, "cordoned")).to_contain_text("55 free, cordoned")
+    expect(tile(page, "requested")).to_contain_text(re.compile("55 free, fits 5$"))
+    page.get_by_label("Try a pod of").fill("7")
+    expect(tile(page, "empty")).to_contain_text("aligned: 1-7")
+    expect(tile(page, "requested")).to_contain_text("too little unrequested CPU")
+    page.get_by_label("Try a pod of").fill("4")
+    expect(tile(page, "empty")).to_contain_text("split: 1-4")
+    expect(tile(page, "cordoned")).to_contain_text("cordoned")
+    expect(page.locator("#legend")).to_contain_text("1 would align it")
+
+    # The real scheduler keeps each promise, and no larger one.
+    for node, size in (("requested", 5), ("busy", cluster.node("busy")["largest_aligned"])):
+        wishes = {"nodeSelector": {"kubernetes.io/hostname": node}}
+        wishes["annotations"] = {"numafit/require": "l3"}
+        cluster.api.create(objects.pod("larger", size + 1, **wishes))
+        wait_for(lambda: objects.why_pending(cluster.api.pod("larger")))
+        cluster.api.delete_pod("larger")
+        cluster.run(objects.pod("promised", size, **wishes))
+        cluster.api.delete_pod("promised")
+    wait_for(lambda: cluster.node("busy")["pinned_pods"] == 3)
+
+
+def test_a_node_shows_its_cpus_and_pods(page, cluster):
+    page.goto(cluster.url)
+    tile(page, "agentless").click()
+    expect(page.locator("#detail")).to_contain_text("it has no agent")
+    tile(page, "busy").click()
+    expect(page.locator("#detail .cpu")).to_have_count(56)
+    check_every_screen(page, "cluster")
+    page.get_by_label("CPU 21: default/tuesday").press("Enter")
+    expect(page.locator("#detail")).to_contain_text("It is on busy, with CPUs 21-40, split")
+    page.go_back()
+    expect(page.locator("#detail h2")).to_have_text("busy")
+
+
+def test_waiting_pods_have_names_and_reasons(page, cluster):
+    pods = [
+        objects.pod("huge", 500),
+        objects.pod("fussy", 20, annotations={"numafit/require": "l3"}),
+        objects.pod("unpinned", "100m", nodeSelector={"disk": "tape"}),
+    ]
+    cluster.api.create_all(pods)
+    page.goto(cluster.url)
+    for name, reason in (
+        ("huge", "Insufficient cpu"),
+        ("fussy", "split"),
+        ("unpinned", "selector"),
+    ):
+        expect(page.locator("#waiting tr", has_text=f"default/{name}")).to_contain_text(reason)
+    expect(page.locator("#figures")).to_contain_text("3waiting")
+    screenshot(page, "cluster-waiting")
+    for pod in pods:
+        cluster.api.delete_pod(pod["metadata"]["name"])
+
+
+def test_workloads_keep_their_grouping_when_the_extender_restarts(page, cluster):
+    def recorded(pod):
+        history = fetch_json(f"{cluster.machines['empty'].agent_url}/v1/placements")
+        return next((each for each in history["placements"] if each["pod"] == pod), {})
+
+    cluster.run(on("empty", "wednesday", 20, labels=SOLVER))
+    wait_for(lambda: recorded("wednesday").get("owner"))
+    cluster.api.delete_pod("wednesday")
+    wait_for(lambda: recorded("wednesday")["ended"])
+    cluster.extender.kill()
+    cluster.start_extender()
+    page.goto(cluster.url)
+    row = page.locator("#variability tr", has_text="default/solver/app")
+    expect(row.locator("td").nth(2)).to_have_text("3")
+    expect(page.locator("#variability")).not_to_contain_text("wednesday")
+
+
+def test_a_stopped_agent_makes_the_cluster_less_known(page, cluster):
+    page.goto(cluster.url)
+    expect(page.locator("#figures")).to_contain_text("4 of 5nodes known3pinned pods2split")
+    cluster.machines["busy"].agent.kill()
+    wait_for(lambda: cluster.node("busy")["split_pods"] is None)
+    page.reload()
+    expect(page.locator("#figures")).to_contain_text("3 of 5nodes known")
+    expect(page.locator("#figures")).to_contain_text("≥ 0split3pods unknown")
+    expect(page.locator("#notes")).to_contain_text("agentless, busy")
+    expect(tile(page, "busy")).to_contain_text("pods unknown")
