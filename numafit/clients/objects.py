@@ -265,7 +265,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         started=seconds(status.start_time),
         finished=_finished(status),
         terminating=meta.deletion_timestamp is not None,
-        ready=any((c.type, c.status) == ("Ready", "True") for c in status.conditions),
+        ready=next((c.status == "True" for c in status.conditions if c.type == "Ready"), None),
         status_reason=status.reason,
         status_message=status.message[:500] if is_rejection(status.reason) else None,
         unscheduled=next(refusals, None),
@@ -281,7 +281,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         moved_at=_instant(notes.get(objects.MOVED_AT)),
         keep=meta.is_kept,
         protection=protection_of(notes),
-        stays=_why_it_stays(pod, request, constraints),
+        stays=_why_it_stays(pod, constraints),
     )
 
 
@@ -392,7 +392,7 @@ def _finished(status: _PodStatus) -> float | None:
     return seconds(max(filter(None, moments), default=status.start_time if status.reason else None))
 
 
-def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints) -> str | None:
+def _why_it_stays(pod: ApiPod, wants: selectors.Constraints) -> str | None:
     spec, notes = pod.spec, pod.metadata.annotations
     if (protection := protection_of(notes)) and protection.seconds is None:
         return f"it is marked {protection.annotation}"
@@ -407,8 +407,8 @@ def _why_it_stays(pod: ApiPod, request: PodRequest, wants: selectors.Constraints
         return "it has required pod affinity"
     if any(spread.when_unsatisfiable == "DoNotSchedule" for spread in wants.spread):
         return "it has a hard spread constraint"
-    if request.devices or spec.resource_claims or any(c.hugepages for c in request.containers):
-        return "it needs devices or hugepages, which plans do not count"
+    if spec.resource_claims:
+        return "it has a resource claim, which plans do not count"
     # This comes last because a flag can waive it, and must not waive the others with it.
     if any(v.empty_dir is not None and v.empty_dir.get("medium") != "Memory" for v in needed):
         return HAS_EMPTY_DIR

@@ -3,14 +3,14 @@
 from typing import Any
 
 from msgspec import field
+from msgspec.structs import replace
 
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import Camel, Metadata
+from numafit.kube.objects import ZONE
 from numafit.kube.selectors import Expression, LabelSelector, NodeSelector, NodeTerm
-from numafit.scheduling.plans.board import Volumes
-from numafit.scheduling.plans.movable import Budget
-
-_ZONE = "topology.kubernetes.io/zone"
+from numafit.scheduling.plans.filters import Volumes
+from numafit.scheduling.plans.movable import Budget, Rules
 
 
 class _ClaimReference(Camel):
@@ -23,6 +23,7 @@ class _VolumeAffinity(Camel):
 
 
 class _VolumeSpec(Camel):
+    access_modes: tuple[str, ...] = ()
     claim_ref: _ClaimReference | None = None
     node_affinity: _VolumeAffinity = field(default_factory=_VolumeAffinity)
     local: dict[str, Any] | None = None
@@ -53,24 +54,31 @@ class _Budget(Camel):
     status: _BudgetStatus = field(default_factory=_BudgetStatus)
 
 
-async def read_volumes(api: Kubernetes) -> Volumes:
-    """Local volumes are left out, so their pods stay."""
+async def with_volumes_and_budgets(api: Kubernetes, rules: Rules) -> Rules:
     volumes: Volumes = {}
+    single_node_claims = set()
     for volume in await api.list("/api/v1/persistentvolumes", _Volume):
         spec, claim = volume.spec, volume.spec.claim_ref
-        if claim and spec.local is spec.host_path is None and volume.status.phase != "Released":
-            nodes = spec.node_affinity.required
-            if nodes is None and (zones := volume.metadata.labels.get(_ZONE)):
-                nodes = NodeSelector(
-                    (NodeTerm((Expression(_ZONE, "In", tuple(zones.split("__"))),)),)
-                )
-            volumes[claim.namespace, claim.name] = nodes
-    return volumes
-
-
-async def read_budgets(api: Kubernetes) -> tuple[Budget, ...]:
-    return tuple(
+        # A local volume is left out, so its pod stays.
+        is_local = spec.local is not None or spec.host_path is not None
+        if claim is None or is_local or volume.status.phase == "Released":
+            continue
+        volumes[claim.namespace, claim.name] = _nodes_that_reach(volume)
+        if {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(spec.access_modes):
+            single_node_claims.add((claim.namespace, claim.name))
+    budgets = tuple(
         Budget(b.metadata.namespace, b.metadata.name, b.spec.selector, b.status.disruptions_allowed)
         for b in await api.list("/apis/policy/v1/poddisruptionbudgets", _Budget)
         if b.spec.selector is not None
     )
+    return replace(
+        rules, volumes=volumes, single_node_claims=frozenset(single_node_claims), budgets=budgets
+    )
+
+
+def _nodes_that_reach(volume: _Volume) -> NodeSelector | None:
+    zones = volume.metadata.labels.get(ZONE)
+    if volume.spec.node_affinity.required or not zones:
+        return volume.spec.node_affinity.required
+    in_zones = Expression(ZONE, "In", tuple(zones.split("__")))
+    return NodeSelector((NodeTerm((in_zones,)),))

@@ -59,7 +59,7 @@ class ClusterPod(Struct, frozen=True, kw_only=True, omit_defaults=True, gc=False
     started: float | None = None
     finished: float | None = None
     terminating: bool = False
-    ready: bool = True
+    ready: bool | None = None  # None until it has that condition
     status_reason: str | None = None  # kubelet's, if it rejected the pod
     status_message: str | None = None  # beside that reason
     unscheduled: str | None = None  # the scheduler's words, while it has found no node

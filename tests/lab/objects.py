@@ -42,6 +42,11 @@ def node_of(pod):
     return pod["spec"].get("nodeName")
 
 
+def is_ready(pod):
+    conditions = pod["status"].get("conditions", [])
+    return any((c["type"], c["status"]) == ("Ready", "True") for c in conditions)
+
+
 def why_pending(pod):
     """What `kubectl describe` says about a pod that has no node."""
     conditions = pod["status"].get("conditions", [])

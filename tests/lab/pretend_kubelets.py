@@ -19,8 +19,11 @@ from tests.support.hosts import Tree
 
 @contextmanager
 def pretend_kubelets(cluster, finish=lambda pod, tree, uid: None):
-    """`finish` may return a status with which a pod that has just started ends."""
-    stop = threading.Event()
+    """`finish` may return a status with which a pod that has just started ends.
+
+    Yields a set of `app` labels. Pods that start with one are not Ready until it is taken out.
+    """
+    stop, held_back = threading.Event(), set()
     trees = {name: _tree(machine) for name, machine in cluster.machines.items()}
 
     def run():
@@ -33,11 +36,11 @@ def pretend_kubelets(cluster, finish=lambda pod, tree, uid: None):
                         for p in pods
                         if objects.node_of(p) == name and p["metadata"]["namespace"] != "numafit"
                     ]
-                    _sync(cluster.api, tree, own, finish)
+                    _sync(cluster.api, tree, own, finish, held_back)
 
     (thread := threading.Thread(target=run)).start()
     try:
-        yield
+        yield held_back
     finally:
         stop.set()
         thread.join()
@@ -50,13 +53,15 @@ def _tree(machine):
     return tree
 
 
-def _sync(api, tree, pods, finish):
+def _sync(api, tree, pods, finish, held_back):
     live = {p["metadata"]["uid"] for p in pods if p["status"]["phase"] in ("Pending", "Running")}
     for uid in tree.entries.keys() - live:
         tree.remove_pod(uid)
     for pod in pods:
         meta = pod["metadata"]
         path = f"/api/v1/namespaces/{meta['namespace']}/pods/{meta['name']}"
+        is_ready = meta.get("labels", {}).get("app") not in held_back
+        conditions = [{"type": "Ready", "status": str(is_ready)}]
         if meta.get("deletionGracePeriodSeconds"):
             api.call(
                 "DELETE", path, {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
@@ -70,11 +75,13 @@ def _sync(api, tree, pods, finish):
             running = {
                 "phase": "Running",
                 "startTime": datetime.now(UTC).strftime("%FT%TZ"),
-                "conditions": [{"type": "Ready", "status": "True"}],
+                "conditions": conditions,
             }
             api.call(
                 "PATCH", f"{path}/status", {"status": finish(pod, tree, meta["uid"]) or running}
             )
+        elif pod["status"]["phase"] == "Running" and is_ready and not objects.is_ready(pod):
+            api.call("PATCH", f"{path}/status", {"status": {"conditions": conditions}})
 
 
 def _next_cpus(tree, request):

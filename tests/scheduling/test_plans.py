@@ -1,27 +1,25 @@
 import pytest
 from msgspec.structs import replace
 
-from benchmarks.scenarios import scenario
-from numafit.inputs.scenario import parse_scenario
-from numafit.kube.selectors import Expression, NodeSelector, NodeTerm, Taint
+from numafit.kube.request import pod_of
+from numafit.kube.scope import Scope
+from numafit.kube.selectors import Expression, LabelSelector, NodeSelector, NodeTerm, Taint
 from numafit.kube.usage import Usage
 from numafit.render.json import encode
-from numafit.scheduling.plans.empty import compact, recover
+from numafit.scheduling.plans.compact import compact
 from numafit.scheduling.plans.idle import idle_pods
-from numafit.scheduling.plans.movable import Rules
+from numafit.scheduling.plans.movable import Budget, Rules
 from numafit.scheduling.plans.rebalance import rebalance
-from numafit.simulation.run import Simulation
-from tests.lab.machine import MILAN
+from numafit.scheduling.plans.recover import recover
+from tests.support.plans import milan_after_default_scheduler, report_of, running
 from tests.support.views import Fed, pod
 
 HOST = "kubernetes.io/hostname"
 TERM = {"topologyKey": HOST, "labelSelector": {"matchLabels": {"app": "db"}}}
 APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [TERM]}}
 CLAIM = [{"name": "v", "persistentVolumeClaim": {"claimName": "data"}}]
-
-
-def running(name, cpu, memory="1Gi", owner="ReplicaSet", **more):
-    return pod(name, cpu, memory, {"phase": "Running"}, owner, **more)
+SCRATCH = [{"name": "v", "emptyDir": {}}]
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 
 
 def one_split_pod(**more):
@@ -33,35 +31,49 @@ def one_split_pod(**more):
     return fed
 
 
-def test_rebalancing_milan_after_the_default_scheduler():
-    simulation = Simulation(parse_scenario(scenario("milan", 1))[0], "least-allocated")
-    simulation.run()
-    held = {
-        name: {p.spec.pod: str(p.allocation.cpus) for p in node.pods.values()}
-        for name, node in simulation.nodes.items()
-    }
-    pods = {
-        name: p.spec.request for node in simulation.nodes.values() for name, p in node.pods.items()
-    }
+def targets(fed, **rules):
+    return [move.target for move in rebalance(fed.report(), Rules(**rules)).moves]
 
-    def plan(moved=()):
-        fed = Fed(*held, topology=MILAN, reservedSystemCPUs="0,64")
-        for node, entries in held.items():
-            fed.record(node, **entries)
-            for name in entries:
-                one = running(name, pods[name].exclusive_cpus, str(pods[name].memory_bytes))
-                # --apply marks each replacement, which starts its workload's cool-down.
-                fed.bind(one, node, moved_at=fed.now if name in moved else None)
-        return rebalance(fed.report(), Rules())
 
-    first = plan()
-    assert first.after.split_pods <= first.before.split_pods / 2
-    assert len({move.uid for move in first.moves}) == len(first.moves)
+def emptied(fed, keep_nodes=1, **rules):
+    return [each.node for each in compact(fed.report(), Rules(**rules), {}, keep_nodes).emptied]
+
+
+@pytest.mark.parametrize(("max_spacer", "share_left"), [(0, 0.5), (64, 0.15)])
+def test_rebalancing_milan_after_the_default_scheduler(max_spacer, share_left):
+    nodes = milan_after_default_scheduler(1)
+    first = rebalance(report_of(nodes, max_spacer), Rules())
+    assert first.after.split_pods <= first.before.split_pods * share_left
+    moved = {move.uid for move in first.moves}
+    assert len(moved) == len(first.moves)
     for move in first.moves:
-        del held[move.source][move.uid]
-        held[move.target][move.uid] = str(move.after.cpus)
-    second = plan({move.uid for move in first.moves})
+        request, _ = nodes[move.source].pop(move.uid)
+        nodes[move.target][move.uid] = request, str(move.after.cpus)
+    second = rebalance(report_of(nodes, max_spacer, moved), Rules())
     assert (second.moves, second.before) == ((), first.after)
+
+
+@pytest.mark.parametrize(
+    ("owner", "cpus", "spacer"), [("StatefulSet", "4-7", 3), ("ReplicaSet", "8-11", 3)]
+)
+def test_steering_mends_a_pod_on_its_own_node(numafit, tmp_path, owner, cpus, spacer):
+    """A ReplicaSet's new pod is admitted while the old one still holds 1-4."""
+    fed = Fed("a", max_spacer=8)
+    fed.record("a", db="1-4")
+    fed.bind(running("db", 4, owner=owner), "a")
+    (move,) = rebalance(fed.report(), Rules()).moves
+    assert (move.target, str(move.after.cpus), move.spacers) == ("a", cpus, (spacer,))
+    (saved := tmp_path / "cluster.json").write_bytes(encode(fed.report()))
+    assert f"a {cpus} aligned, spacer of 3" in numafit("plan", "rebalance", "--from", saved).out
+
+
+def test_a_spacer_is_no_ones_workload():
+    fed, spacer = Fed("a", "b"), pod("numafit-spacer-x", 4)
+    container = replace(spacer.request.containers[0], name="numafit-spacer")
+    fed.record("a", **{spacer.uid: "1-4"})
+    fed.bind(spacer, "a", request=pod_of([container]))
+    plan = compact(fed.report(), Rules(), {})
+    assert (plan.before.pinned_pods, plan.moves, plan.emptied[0].node) == (0, (), "a")
 
 
 @pytest.mark.parametrize(
@@ -100,6 +112,9 @@ def test_rebalancing_milan_after_the_default_scheduler():
             {"annotations": {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}},
             "safe-to-evict",
         ),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "8h"}}, "do-not-disrupt"),
+        ({"annotations": {SAFE_TO_EVICT: "on-completion"}}, "safe-to-evict"),
+        ({"annotations": {"numafit/gang-size": "2"}}, "gang"),
         ({"annotations": {"numafit/keep": ""}}, "numafit/keep"),
         ({"annotations": {"numafit/moved-at": "1970-01-01T00:10:00Z"}}, "was moved"),
         ({"nodeSelector": {HOST: "a"}}, "no better landing"),
@@ -109,6 +124,111 @@ def test_what_is_left_alone(more, reason):
     plan = rebalance(one_split_pod(**more).report(), Rules())
     assert plan.moves == ()
     assert reason in plan.left[0].reason
+
+
+@pytest.mark.parametrize(
+    ("more", "rules"),
+    [
+        ({"volumes": SCRATCH}, {"delete_emptydir_data": True}),
+        ({"volumes": SCRATCH, "annotations": {SAFE_TO_EVICT: "true"}}, {}),
+        ({"volumes": SCRATCH, "annotations": {f"{SAFE_TO_EVICT}-local-volumes": "u,v"}}, {}),
+        ({"affinity": APART}, {"include_anti_affinity": True}),
+        ({"annotations": {"karpenter.sh/do-not-disrupt": "false"}}, {}),
+        ({}, {"scope": Scope("default")}),
+    ],
+)
+def test_what_moves_on_request(more, rules):
+    assert targets(one_split_pod(**more), **rules) == ["b"]
+
+
+def test_a_flag_waives_only_its_own_reason():
+    volumes = [*SCRATCH, {"name": "w", "hostPath": {"path": "/data"}}]
+    assert targets(one_split_pod(volumes=volumes), delete_emptydir_data=True) == []
+
+
+def test_karpenters_protection_ends_that_long_after_the_start():
+    fed = one_split_pod()
+    timed = running("db", 4, annotations={"karpenter.sh/do-not-disrupt": "10m"})
+    fed.bind(timed, "a", started=fed.now - 599)
+    assert targets(fed) == []
+    fed.bind(timed, "a", started=fed.now - 600)
+    assert targets(fed) == ["b"]
+
+
+def test_a_pods_own_anti_affinity_bars_a_landing():
+    fed = one_split_pod(affinity=APART, labels={"app": "db"})
+    fed.bind(running("other", "1m", labels={"app": "db"}), "b")
+    assert targets(fed, include_anti_affinity=True) == []
+
+
+def test_a_volume_that_one_node_can_mount_holds_the_pods_that_share_it():
+    fed, claim = one_split_pod(volumes=CLAIM), ("default", "data")
+    rules = {"volumes": {claim: None}, "single_node_claims": frozenset([claim])}
+    assert targets(fed, **rules) == ["b"]
+    fed.bind(running("reader", "1m", volumes=CLAIM), "a")
+    assert targets(fed, **rules) == []
+
+
+@pytest.mark.parametrize(
+    ("kind", "resource", "amount"),
+    [("devices", "nvidia.com/gpu", 1), ("hugepages", "hugepages-1Gi", 1 << 30)],
+)
+def test_devices_and_huge_pages_are_counted(kind, resource, amount):
+    limits = {"cpu": "500m", "memory": "1Gi", resource: str(amount)}
+    containers = [{"name": "app", "resources": {"limits": limits}}]
+    fed = Fed("a", "b", "c")
+    fed.add_node("a", **{kind: ((resource, 2 * amount),)})
+    fed.add_node("c", **{kind: ((resource, amount),)})
+    for name in ("one", "two"):
+        fed.bind(running(name, "500m", containers=containers), "a")
+    plan = recover(fed.report(), Rules(), "a", evicting=True)
+    assert [(move.uid, move.target) for move in plan.moves] == [("one", "c")]
+    assert [left.reason for left in plan.left] == ["it would not fit"]
+
+
+def test_compaction_keeps_nodes_that_each_kind_of_pod_can_run_on():
+    fed = Fed("control", "gpu-1", "gpu-2", "plain-1", "plain-2")
+    fed.add_node("control", keep=True, taints=(Taint("control", "NoSchedule"),))
+    for name in ("gpu-1", "gpu-2"):
+        fed.add_node(name, labels={"pool": "gpu"}, taints=(Taint("gpu", "NoSchedule"),))
+    tolerations = [{"key": "gpu", "operator": "Exists"}]
+    fed.mirror.put_pod(pod("waiting", 4, nodeSelector={"pool": "gpu"}, tolerations=tolerations))
+    assert emptied(fed) == ["gpu-1", "plain-1"]
+    assert emptied(fed, keep_nodes=2) == []
+
+
+def test_compaction_leaves_what_it_was_not_asked_about_or_cannot_keep_away():
+    def cluster(**more):
+        fed = Fed("a", "b", "empty")
+        fed.bind(running("web", "500m", **more), "a")
+        fed.bind(running("bare", "900m", owner=None), "b")
+        return fed
+
+    assert emptied(cluster()) == ["empty", "a"]
+    assert emptied(cluster(), scope=Scope("default")) == ["a"]
+    assert emptied(cluster(), scope=Scope("other")) == []
+    assert emptied(cluster(tolerations=[{"operator": "Exists"}])) == ["empty"]
+
+
+def test_a_node_that_a_killed_run_emptied_is_opened_for_a_pod_that_waits():
+    fed = Fed("a", "b")
+    marks = {"numafit/cordoned-by": "compact", "numafit/draining": "true"}
+    fed.add_node("a", cordoned=True, labels=marks)
+    assert emptied(fed) == ["a"]
+    fed.mirror.put_pod(replace(pod("replacement", 4), unscheduled="0/2 nodes are available"))
+    plan = compact(fed.report(), Rules(), {})
+    assert (plan.emptied, plan.reopened) == ((), ("a",))
+
+
+def test_recovery_evicts_a_dead_nodes_pods_whatever_their_budget_shows():
+    fed, spent = Fed("a", "b"), Budget("default", "all", LabelSelector(), 0)
+    fed.add_node("a", ready=False)
+    fed.record("a", web="4-7", db="8-11")
+    fed.bind(running("web", 4), "a", ready=False)
+    fed.bind(running("db", 4, owner="StatefulSet"), "a", ready=False)
+    plan = recover(fed.report(), Rules(budgets=(spent,)), "a", evicting=True)
+    assert [move.uid for move in plan.moves] == ["web"]
+    assert "would never end" in plan.left[0].reason
 
 
 def test_taints_zones_other_pods_and_the_gain_bar_a_landing():
@@ -177,12 +297,12 @@ def test_compaction_weighs_lost_work_against_idle_cpus():
     fed.bind(running("bare", 7, owner=None), "b")
     fed.bind(running("odd", 5), "c")
     plan = compact(fed.report(), Rules(), {("default", "job"): 3 * 3600})
-    emptied = plan.emptied[0]
+    first = plan.emptied[0]
     assert (
-        emptied.node,
-        emptied.work_lost_cpu_hours,
-        emptied.drain_hours,
-        emptied.drain_idle_cpu_hours,
+        first.node,
+        first.work_lost_cpu_hours,
+        first.drain_hours,
+        first.drain_idle_cpu_hours,
     ) == ("a", 8, 1, 51)
     assert all(move.after.aligned for move in plan.moves)
     assert plan.after.nodes_in_use == 3 - len(plan.emptied)

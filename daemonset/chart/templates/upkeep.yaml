@@ -21,7 +21,8 @@ rules:
   - {apiGroups: [argoproj.io], resources: [workflows], verbs: [list{{ if $reclaim.apply }}, delete{{ end }}]}
   {{- if $reclaim.apply }}
   - {apiGroups: [apps], resources: [statefulsets/scale], verbs: [patch]}
-  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [""], resources: [pods], verbs: [get, delete]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
   {{- end }}
   {{- end }}
   {{- if $rebalance.enabled }}
@@ -29,7 +30,13 @@ rules:
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list]}
   {{- if $rebalance.apply }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
-  - {apiGroups: [""], resources: [pods], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods], verbs: [list, patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [list]}
+  - {apiGroups: [""], resources: [replicationcontrollers], verbs: [get]}
+  - {apiGroups: [apps], resources: [replicasets, statefulsets], verbs: [get]}
+  {{- if contains "--include-jobs" (toString $rebalance.extraArgs) }}
+  - {apiGroups: [batch], resources: [jobs], verbs: [get]}
+  {{- end }}
   {{- end }}
   {{- end }}
 ---

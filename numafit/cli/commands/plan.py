@@ -1,17 +1,19 @@
-from collections.abc import Callable
-from dataclasses import dataclass
+import asyncio
+import signal
+from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict
 
 from numafit.cli import options
 from numafit.cli.connect import Connection
 from numafit.cli.output import Output
+from numafit.cli.selection import Selection
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
-from numafit.clients.surroundings import read_budgets, read_volumes
+from numafit.clients.surroundings import with_volumes_and_budgets
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, located
 from numafit.inputs.samples import Samples
@@ -22,12 +24,13 @@ from numafit.render.history import Variability
 from numafit.render.json import decode
 from numafit.render.terminal.output import console, say, warn
 from numafit.render.terminal.plan import say_plan
-from numafit.scheduling.plans.empty import RunTimes, compact, recover
-from numafit.scheduling.plans.movable import Rules
-from numafit.scheduling.plans.plan import OVERLOAD, Plan
+from numafit.scheduling.plans.compact import RunTimes, compact
+from numafit.scheduling.plans.movable import OVERLOAD, PlanKind, Rules
+from numafit.scheduling.plans.plan import Plan
 from numafit.scheduling.plans.rebalance import MIN_GAIN, rebalance
+from numafit.scheduling.plans.recover import recover
 from numafit.scheduling.report import ClusterReport
-from numafit.upkeep.apply import Applier, Stopped
+from numafit.upkeep.apply import Applier
 
 _MAX_SAVED_BYTES = 512 << 20
 
@@ -38,10 +41,9 @@ def _only(kind: str, metavar: str, help: str, **bounds: Any) -> Any:
 
 def command(
     connection: Connection,
+    selection: Selection,
     output: Output,
-    kind: Annotated[
-        Literal["recover", "rebalance", "compact"], typer.Argument(help="What to plan.")
-    ],
+    kind: Annotated[PlanKind, typer.Argument(help="What to plan.")],
     node: Annotated[
         str | None, typer.Argument(metavar="[NODE]", help="The node to recover.")
     ] = None,
@@ -53,10 +55,20 @@ def command(
     include_jobs: Annotated[
         bool, typer.Option("--include-jobs", help="Move pods of Jobs too, losing their work.")
     ] = False,
+    include_anti_affinity: Annotated[
+        bool,
+        typer.Option("--include-anti-affinity", help="Move pods with required anti-affinity too."),
+    ] = False,
+    delete_emptydir_data: Annotated[
+        bool,
+        typer.Option("--delete-emptydir-data", help="Move pods with an emptyDir too, losing it."),
+    ] = False,
     cool_down: Annotated[
         str, typer.Option(metavar="TIME", help="Leave a moved workload alone.")
     ] = "1h",
-    timeout: Annotated[str, typer.Option(metavar="TIME", help="To wait for each landing.")] = "5m",
+    timeout: Annotated[
+        str, typer.Option(metavar="TIME", help="To wait for each replacement to be Ready.")
+    ] = "5m",
     min_gain: Annotated[
         float,
         _only("rebalance", "SHARE", "Fragmentation, or load, that a move must remove.", min=0),
@@ -79,9 +91,14 @@ def command(
     if saved and apply:
         raise InputError("--apply plans from the live cluster, and cannot be used with --from")
     rules = Rules(
+        scope=selection.scope,
         include_jobs=include_jobs,
+        include_anti_affinity=include_anti_affinity,
+        delete_emptydir_data=delete_emptydir_data,
+        overload=overload,
         cool_down_seconds=options.parsed("--cool-down", parse_duration, cool_down),
     )
+    timeout_seconds = options.parsed("--timeout", parse_duration, timeout)
     samples = Samples(None, connection.credentials)
     for source in history or ():
         samples.read(source)
@@ -92,75 +109,63 @@ def command(
             return recover(report, rules, node, evicting=apply)
         if kind == "compact":
             return compact(report, rules, {**run_times, **given_times}, keep_nodes)
-        return rebalance(report, rules, min_gain, overload, max_moves)
+        return rebalance(report, rules, min_gain, max_moves)
 
-    job = _Job(
-        make,
-        rules,
-        kind == "compact",
-        output,
-        apply,
-        options.parsed("--timeout", parse_duration, timeout),
-    )
-    if saved:
-        job.show(_load(saved, lambda report: make(report, rules, {})))
-    else:
-        connection.run(job.run, apply)
-
-
-@dataclass(frozen=True)
-class _Job:
-    make: Callable[[ClusterReport, Rules, RunTimes], Plan]
-    rules: Rules
-    wants_run_times: bool
-    output: Output
-    apply: bool
-    landing_seconds: float
-
-    async def run(self, status: StatusPort, api: Kubernetes | None) -> None:
-        rules, report = self.rules, await status.get("/v1/cluster", ClusterReport)
-        if api:
-            rules = replace(rules, volumes=await read_volumes(api), budgets=await read_budgets(api))
-        groups = (
-            (await status.get("/v1/variability", Variability)).groups
-            if self.wants_run_times
-            else ()
-        )
-        plan = self.make(report, rules, median_run_times(groups))
+    async def plan_live(status: StatusPort, api: Kubernetes | None) -> None:
+        report = await status.get("/v1/cluster", ClusterReport)
+        live_rules = await with_volumes_and_budgets(api, rules) if api else rules
+        run_times: RunTimes = {}
+        if kind == "compact":
+            run_times = median_run_times((await status.get("/v1/variability", Variability)).groups)
+        plan = make(report, live_rules, run_times)
         warn(report.warnings)
-        if not (api and self.apply):
-            return self.show(plan)
-        if not self.output.is_data:
-            say_plan(plan)
-        applier, stopped = Applier(api, status, report, rules, self.landing_seconds, _tell), None
-        try:
-            await applier.apply(plan)
-        except (Stopped, InputError) as error:
-            stopped = str(error)
-        if self.output.is_data:
-            self.output.print(asdict(plan) | {"applied": len(applier.done), "stopped": stopped})
-        _tell(
-            f"made {len(applier.done)} of {len(plan.moves)} moves"
-            + (f"; stopped: {stopped}" if stopped else "")
-        )
-        raise typer.Exit(1 if stopped else 0)
+        if api and apply:
+            applier = Applier(api, status, plan, report, live_rules, timeout_seconds, _progress)
+            await _apply(plan, applier, output)
+        else:
+            _show(plan, output)
 
-    def show(self, plan: Plan) -> None:
-        if self.output.is_data:
-            return self.output.print(plan)
+    if saved:
+        text = read_text(saved, _MAX_SAVED_BYTES)
+        with located(saved):
+            plan = make(decode(text, ClusterReport), rules, {})
+        _show(plan, output)
+    else:
+        connection.run(plan_live, needs_api=apply)
+
+
+def _show(plan: Plan, output: Output) -> None:
+    if output.is_data:
+        output.print(plan)
+        return
+    say_plan(plan)
+    if plan.moves or plan.emptied or plan.reopened:
+        say("", "Nothing was changed: that takes --apply.")
+
+
+async def _apply(plan: Plan, applier: Applier, output: Output) -> None:
+    if not output.is_data:
         say_plan(plan)
-        return (
-            say("", "Nothing was changed: that takes --apply.")
-            if plan.moves or plan.emptied
-            else None
-        )
+    run, stopped = asyncio.create_task(applier.apply()), None
+    # Like Ctrl-C, this leaves the run time to undo its cordons. Only the main thread may ask.
+    with suppress(RuntimeError):
+        asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, run.cancel)
+    try:
+        await run
+    except InputError as error:
+        stopped = str(error)
+    except asyncio.CancelledError:
+        stopped = "interrupted"
+
+    if output.is_data:
+        done = {"applied": len(applier.done), "stopped": stopped, "uncordoned": applier.uncordoned}
+        output.print(asdict(plan) | done)
+    for move in plan.moves[len(applier.done) :]:
+        _progress(f"not made: {move.pod} from {move.source} to {move.target}")
+    summary = f"made {len(applier.done)} of {len(plan.moves)} moves"
+    _progress(f"{summary}; stopped: {stopped}" if stopped else summary)
+    raise typer.Exit(1 if stopped else 0)
 
 
-def _load(path: Path, make: Callable[[ClusterReport], Plan]) -> Plan:
-    text = read_text(path, _MAX_SAVED_BYTES)
-    with located(path):
-        return make(decode(text, ClusterReport))
-
-
-def _tell(line: str) -> None:
+def _progress(line: str) -> None:
     console(stderr=True).print(printable(line), soft_wrap=True)

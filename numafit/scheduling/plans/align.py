@@ -1,4 +1,4 @@
-"""Moves that align split pods.
+"""The best next move for a split pod.
 
 Kubelet hands out its lowest free CPUs, so one small hole can keep a whole node from aligning
 anything, and the order of moves decides how many pods can be helped. Each step takes the move that
@@ -7,19 +7,20 @@ aligns only a fifth of them.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from numafit.kube.request import PodRequest
-from numafit.kubelet.admission import predict
+from numafit.kube.resources import Resources
+from numafit.kube.spacer import SPACER_MEMORY_BYTES
 from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import NO_CPUS, CpuSet
-from numafit.machine.score import Score, excess
-from numafit.scheduling.fit import pinned_part
-from numafit.scheduling.plans.board import Board, Place
-from numafit.scheduling.plans.plan import is_certain
+from numafit.machine.score import Score
+from numafit.scheduling.fit import fit_by_cpus, pinned_part
+from numafit.scheduling.node_state import NodeState
+from numafit.scheduling.plans.trial import Landing, TrialCluster, TrialNode
 from numafit.scheduling.preferences import has_preferences
 from numafit.scheduling.report import PodReport
 
@@ -28,86 +29,97 @@ _DEPTH = 3  # pods of one size in a row, each worth half of the one before
 _Wanted = frozenset[tuple[PodRequest, int]]  # sizes, and how many of each up to _DEPTH
 
 
-class Split(NamedTuple):
-    told: PodReport
+class SplitPod(NamedTuple):
+    shown: PodReport
     placement: Score
 
 
-class _Landing(NamedTuple):
-    placement: Score
-    room_gained: float  # on the node where it lands; usually negative
+def split_pods(cluster: TrialCluster) -> Iterator[SplitPod]:
+    for node in cluster.nodes.values():
+        for shown in node.pods:
+            if (placement := node.placement(shown)) and placement.aligned is False:
+                yield SplitPod(shown, placement)
 
 
-def split_pods(board: Board) -> Iterator[Split]:
-    for place in board.places.values():
-        for told in place.pods:
-            if (placement := place.placement(told)) and placement.aligned is False:
-                yield Split(told, placement)
+def best_landing(
+    cluster: TrialCluster, movable: list[SplitPod], min_gain: float, overload: float
+) -> Landing | None:
+    """One that is aligned; or else one that is less split and opens aligned room for others."""
 
+    def is_worthwhile(landing: Landing | None, old: Score) -> bool:
+        if not (landing and landing.is_certain and (new := landing.placement)):
+            return False
+        gain = sum(old.badness[2:]) - sum(new.badness[2:])
+        has_headroom = (landing.node.load or 0) <= overload
+        return has_headroom and new.excess < old.excess and gain >= min_gain - 1e-9
 
-def best_move(
-    board: Board, movable: list[Split], min_gain: float, is_safe: Callable[[Place], bool]
-) -> PodReport | None:
-    """One that lands aligned; or else one that lands better and opens aligned room for others."""
-    counts = Counter(pinned_part(split.told.pod.request) for split in split_pods(board))
+    counts = Counter(pinned_part(split.shown.pod.request) for split in split_pods(cluster))
     wanted = frozenset((size, min(count, _DEPTH)) for size, count in counts.items())
-    landings: dict[object, _Landing | None] = {}
+    landings: dict[object, Landing | None] = {}
     ranked = []
-    for told, placement in movable:
-        if (kind := _kind(board, told)) not in landings:
-            landings[kind] = _landing(board, told, wanted, is_safe)
-        if (landing := landings[kind]) and _is_better(landing.placement, placement, min_gain):
-            source = board.places[told.node or ""]
-            gained = (
-                landing.room_gained + _worth(source, wanted, told.held) - _worth(source, wanted)
-            )
-            if landing.placement.aligned or gained > 0:
-                ranked.append((not landing.placement.aligned, -gained, told.pod.label, told))
-    return min(ranked, key=lambda rank: rank[:3])[3] if ranked else None
+    for split in movable:
+        if (likeness := _likeness(cluster, split.shown)) not in landings:
+            landings[likeness] = cluster.landing(split.shown)
+        landing = landings[likeness]
+        if landing and is_worthwhile(landing, split.placement):
+            gained = _room_gained(cluster, split.shown, landing, wanted)
+            is_split = not landing.splits_nothing
+            if gained > 0 or not is_split:
+                ranked.append(((is_split, -gained, split.shown.pod.label), split))
+
+    # The ranking may rest on a like pod's landing. A move needs the pod's own.
+    for _, split in sorted(ranked, key=lambda pair: pair[0]):
+        if is_worthwhile(landing := cluster.landing(split.shown), split.placement):
+            return landing
+    return None
 
 
-def _kind(board: Board, told: PodReport) -> object:
-    """Pods of one kind would land in the same place."""
-    pod, usage = told.pod, told.usage
-    uses_more = usage and (usage.cpus * 1000 > pod.request.millicpus)
-    minds_others = has_preferences(pod) or board.repels_any()
-    if uses_more or minds_others or pod.claims or pod.is_replaced_after_it_ends:
+def _likeness(cluster: TrialCluster, shown: PodReport) -> object:
+    """Pods that are alike would land equally well."""
+    pod, usage = shown.pod, shown.usage
+    uses_more = usage and usage.cpus * 1000 > pod.request.millicpus
+    minds_others = has_preferences(pod) or cluster.filters.barred_domains(pod)
+    if uses_more or minds_others or pod.is_replaced_after_it_ends:
         return pod.uid
-    return pod.request, pod.require, repr(pod.constraints)
+    return pod.request, pod.require, cluster.filters.eligible_nodes(pod)
 
 
-def _landing(
-    board: Board, told: PodReport, wanted: _Wanted, is_safe: Callable[[Place], bool]
-) -> _Landing | None:
-    target = board.landing(told)
-    if target is None or not is_safe(target) or not is_certain(target, target.pods[-1]):
-        return None
-    placement, before = target.placement(target.pods[-1]), board.places[target.node.name]
-    # On its own node, what it frees is counted with the source.
-    freed = told.held if target.node.name == told.node else NO_CPUS
-    gained = _worth(target, wanted) - _worth(before, wanted, freed)
-    return _Landing(placement, gained) if placement else None
+def _room_gained(cluster: TrialCluster, old: PodReport, landing: Landing, wanted: _Wanted) -> float:
+    source, target = cluster.node_of(old), cluster.nodes[landing.node.spec.name]
+    if source is target:
+        return _worth(source, wanted, old.held, landing.new.held) - _worth(source, wanted)
+    freed = _worth(source, wanted, old.held) - _worth(source, wanted)
+    return freed + _worth(target, wanted, taken=landing.new.held) - _worth(target, wanted)
 
 
-def _is_better(new: Score, old: Score, min_gain: float) -> bool:
-    gain = sum(old.badness[2:]) - sum(new.badness[2:])
-    return new.excess < old.excess and gain >= min_gain - 1e-9
-
-
-def _worth(place: Place, wanted: _Wanted, more: CpuSet = NO_CPUS) -> float:
-    if not (place.model and place.room) or place.node.cordoned:
+def _worth(
+    node: TrialNode, wanted: _Wanted, freed: CpuSet = NO_CPUS, taken: CpuSet = NO_CPUS
+) -> float:
+    state = node.state
+    if not (state.model and state.free and state.is_open):
         return 0
-    return _worth_of(place.model, place.room.cpus | more, wanted)
+    return _worth_of(state.model, (state.free.cpus | freed) - taken, state.max_spacer, wanted)
 
 
 @lru_cache(maxsize=1 << 16)
-def _worth_of(model: KubeletModel, free: CpuSet, wanted: _Wanted) -> float:
+def _worth_of(model: KubeletModel, free: CpuSet, max_spacer: int, wanted: _Wanted) -> float:
+    """By its CPUs alone, so that like nodes share the answer."""
+    room = Resources(len(free) * 1000, SPACER_MEMORY_BYTES)
+    node = NodeState(
+        name="",
+        allocatable=room,
+        unrequested=room,
+        model=model.by_cpus_alone,
+        free=FreeResources(free),
+        max_spacer=max_spacer,
+    )
     worth = 0.0
     for size, count in wanted:
-        room = FreeResources(free)
+        state = node
         for depth in range(count):
-            seen = predict(model, room, size)
-            if seen.rejected or any(excess(model.topology, seen.cpus)):
+            fit = fit_by_cpus(state, size)
+            if not (fit.alignment and fit.alignment.is_aligned):
                 break
-            worth, room = worth + 0.5**depth, seen.free
+            worth += 0.5**depth
+            state = state.admit(size, fit.spacer).node
     return worth

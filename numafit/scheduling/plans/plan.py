@@ -3,10 +3,8 @@
 from msgspec import Struct
 
 from numafit.machine.score import Score
-from numafit.scheduling.plans.board import Board, Place
-from numafit.scheduling.report import PodReport
-
-OVERLOAD = 0.9
+from numafit.scheduling.plans.movable import PlanKind
+from numafit.scheduling.plans.trial import Landing, TrialCluster
 
 
 class Move(Struct, frozen=True, kw_only=True):
@@ -17,6 +15,7 @@ class Move(Struct, frozen=True, kw_only=True):
     before: Score | None
     target: str  # predicted
     after: Score | None
+    spacers: tuple[int, ...] = ()  # the CPUs of those that would steer its replacement
 
 
 class Left(Struct, frozen=True):
@@ -43,57 +42,37 @@ class Totals(Struct, frozen=True):
 
 
 class Plan(Struct, frozen=True, kw_only=True):
-    kind: str
+    kind: PlanKind
     moves: tuple[Move, ...]
-    emptied: tuple[Emptied, ...] = ()  # cordoned before their pods are moved
+    emptied: tuple[Emptied, ...] = ()  # cordoned before any pod is moved
+    reopened: tuple[str, ...] = ()  # nodes whose cordon, if it is ours, is undone at the end
     left: tuple[Left, ...]
     before: Totals
     after: Totals
 
 
-def totals(board: Board, overload: float = OVERLOAD) -> Totals:
-    places = board.places.values()
-    placements = [place.placement(told) for place in places for told in place.pods]
-    loads = [load for place in places if (load := place.load) is not None]
+def totals(cluster: TrialCluster, overload: float) -> Totals:
+    nodes = cluster.nodes.values()
+    placements = [found for node in nodes for pod in node.pods if (found := node.placement(pod))]
+    loads = [load for node in nodes if (load := node.load) is not None]
     return Totals(
-        nodes_in_use=sum(bool(tenants(place)) for place in places),
-        pinned_pods=sum(placement is not None for placement in placements),
-        split_pods=sum(placement.aligned is False for placement in placements if placement),
+        nodes_in_use=sum(bool(node.tenants) for node in nodes),
+        pinned_pods=len(placements),
+        split_pods=sum(placement.aligned is False for placement in placements),
         overloaded_nodes=sum(load > overload for load in loads) if loads else None,
     )
 
 
-def tenants(place: Place) -> list[PodReport]:
-    """The pods that keep a node in use."""
-    return [
-        told for told in place.pods if not told.pod.belongs_to_node and not told.pod.terminating
-    ]
-
-
-def move_of(board: Board, old: PodReport, new: PodReport, reason: str) -> Move:
-    source, target = board.places[old.node or ""], board.places[new.node or ""]
+def make_move(cluster: TrialCluster, landing: Landing, reason: str) -> Move:
+    old, source = landing.old, cluster.node_of(landing.old)
+    cluster.move(landing)
     return Move(
         pod=old.pod.label,
         uid=old.pod.uid,
         reason=reason,
-        source=source.node.name,
+        source=source.spec.name,
         before=source.placement(old),
-        target=target.node.name,
-        after=target.placement(new),
+        target=landing.node.spec.name,
+        after=landing.placement,
+        spacers=(landing.spacer,) if landing.spacer else (),
     )
-
-
-def is_certain(place: Place, told: PodReport) -> bool:
-    """An approximate or unpredicted landing is not worth an eviction."""
-    return (
-        place.model is not None
-        and not place.model.standing_doubts
-        and place.model.depends_on_cpus_alone(told.pod.request)
-    )
-
-
-def lands_aligned(place: Place, told: PodReport) -> bool:
-    if not told.pod.request.exclusive_cpus:
-        return True
-    placement = place.placement(told)
-    return bool(placement and placement.aligned and is_certain(place, told))
