@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from numafit.agent.store import Store
 from numafit.observe.history import Event, Placement
-from numafit.observe.tracking import Known
+from numafit.observe.tracking import TrackingState
 from numafit.render.json import encode
 
 
@@ -39,7 +39,7 @@ def merge(memory: Store, disk: Store) -> None:
             last_id = max(event.id, last_id + 1)
             on_disk = placement and replace(placement, id=ids.get(placement.id, 0))
             disk.add_event(replace(event, id=last_id, placement=on_disk))
-        known = Known(
+        known = TrackingState(
             findings=(*findings.values(), *memory.known.findings),
             oom_kills=oom_kills | memory.known.oom_kills,
             stopped=disk.known.stopped | {ids[id]: t for id, t in memory.known.stopped.items()},

@@ -6,7 +6,7 @@ import posixpath
 import tarfile
 import tempfile
 import zlib
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -34,15 +34,15 @@ def is_archive(path: Path) -> bool:
 class Unpacker:
     """The limits hold for all that it unpacks together, since archives may hold archives."""
 
-    def __init__(self, scratch: str) -> None:
-        self._scratch = scratch
+    def __init__(self, cleanup: ExitStack) -> None:
+        self._cleanup = cleanup  # removes what was unpacked
         self._entries = self._bytes = 0
 
     def unpack(self, path: Path, origin: str) -> Host:
         """The top of the archive, captured at the time of its newest entry."""
-        folder = tempfile.mkdtemp(dir=self._scratch)
         with located(origin):
             try:
+                folder = self._cleanup.enter_context(tempfile.TemporaryDirectory(prefix="numafit-"))
                 with tarfile.open(path, tarinfo=_BoundedHeader) as archive:
                     return Host(folder, self._write_out(archive, folder), origin)
             except InputError:

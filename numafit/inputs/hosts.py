@@ -2,10 +2,9 @@
 
 import os
 import re
-import tempfile
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from numafit.collectors.archive import Unpacker, is_archive
@@ -40,8 +39,8 @@ def open_hosts(path: Path, only_one: bool = False) -> Iterator[dict[str, Host]]:
     if not wanted and os.path.isdir(container / "sys"):
         yield {"": Host(container)}
         return
-    with tempfile.TemporaryDirectory(prefix="numafit-") as scratch:
-        unpacker = Unpacker(scratch)
+    with ExitStack() as cleanup:
+        unpacker = Unpacker(cleanup)
         if container.is_dir():
             outer = Host(container)
         elif is_archive(container):
@@ -90,7 +89,7 @@ def _by_name(places: list[Path]) -> dict[str, Path]:
     for place in places:
         parts = [part for part in place.parts if counts[part] < len(places)]
         named[_ARCHIVE_SUFFIX.sub("", "/".join(parts))] = place
-    if len(named) == len(places):
+    if len(places) < 2 or (len(named) == len(places) and "" not in named):
         return named
     common = os.path.commonpath(places)
     return {str(place.relative_to(common)): place for place in places}

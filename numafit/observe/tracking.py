@@ -1,4 +1,4 @@
-"""What happened between two looks at a node, as placements and events."""
+"""What happened between two scans of a node, as placements and events."""
 
 from collections.abc import Iterator, Sequence
 
@@ -16,10 +16,10 @@ _SETTLED_SECONDS = 20
 _NAMELESS_SECONDS = 10
 
 
-class Known(Struct, frozen=True):
-    """What has been told already, besides the running placements. It is stored with them."""
+class TrackingState(Struct, frozen=True):
+    """What one scan leaves for the next, besides the running placements. It is stored with them."""
 
-    findings: tuple[Finding, ...] = ()
+    findings: tuple[Finding, ...] = ()  # those that have been raised
     oom_kills: dict[str, int] = {}  # by pod UID
     stopped: dict[int, float] = {}  # by placement: since when its container awaits a restart
     nameless: dict[str, float] = {}  # by container id: since when it awaits its name
@@ -28,24 +28,28 @@ class Known(Struct, frozen=True):
 class Step(Struct, frozen=True):
     updated: list[Placement]  # running ones whose counters have moved
     events: list[Event]  # `placed` and `ended` carry the placements to add and to close
-    known: Known
+    state: TrackingState
 
 
 def track(
-    running: Sequence[Placement], known: Known, node: Node, now: float, away_since: float | None
+    running: Sequence[Placement],
+    state: TrackingState,
+    node: Node,
+    now: float,
+    away_since: float | None,
 ) -> Step:
-    """`away_since` is given on the first look, and is the time of the last one before it."""
+    """`away_since` is given on the agent's first scan, and is the time of the last one before."""
     pods = {pod.uid: pod for pod in node.pods}
-    updated, events, stopped, accounted = [], [], {}, set()
+    updated, ended, stopped, unchanged_ids = [], [], {}, set()
     for placement in running:
         pod = pods.get(placement.pod_uid)
         container = pod and _container_of(placement, pod)
         if pod and container and own_cpus(container) in (None, placement.cpus):
-            accounted.add(container.id)
+            unchanged_ids.add(container.id)
             if (current := _refreshed(placement, pod, container)) != placement:
                 updated.append(current)
             continue
-        since = known.stopped.get(placement.id, now if away_since is None else away_since)
+        since = state.stopped.get(placement.id, now if away_since is None else away_since)
         if pod and not container and _may_restart(placement, pod, node):
             stopped[placement.id] = since
             continue
@@ -55,35 +59,38 @@ def track(
             ended_estimated=away_since is not None,
             cpuset_changed=placement.cpuset_changed or container is not None,
         )
-        events.append(_about("ended", now, closed))
+        ended.append(closed)
+    events = [_placement_event("ended", now, placement) for placement in ended]
 
-    moved = {e.placement.container_id: e.placement for e in events if e.placement}
+    ended_by_id = {placement.container_id: placement for placement in ended}
     nameless = {}
     for pod, container in ((p, c) for p in node.pods for c in p.containers):
-        before = moved.get(container.id)
-        if container.id in accounted or not (container.placement or before):
+        before = ended_by_id.get(container.id)
+        if container.id in unchanged_ids or not (container.placement or before):
             continue
         if container.name is None and node.names_visible and away_since is None:
-            nameless[container.id] = known.nameless.get(container.id, now)
+            nameless[container.id] = state.nameless.get(container.id, now)
             if now - nameless[container.id] < _NAMELESS_SECONDS:
                 continue
         new = _opened(node, pod, container, now, before, away_since)
         if before:
-            change = _about("cpuset_changed", now, before)
-            events.append(
-                replace(change, placement=new, previous_cpus=before.cpus, cpus=own_cpus(container))
-            )
+            change = _placement_event("cpuset_changed", now, before)
+            cpus = own_cpus(container)
+            events.append(replace(change, placement=new, previous_cpus=before.cpus, cpus=cpus))
         if new:
-            events.append(_about("placed", now, new))
+            events.append(_placement_event("placed", now, new))
 
-    findings = tuple(_told_findings(node, pods, known, now))
-    events += _finding_events(node, pods, known.findings, findings, now)
-    kills = {uid: max(p.oom_kills or 0, known.oom_kills.get(uid, 0)) for uid, p in pods.items()}
-    for uid, count in kills.items():
-        if more := count - known.oom_kills.get(uid, 0):
-            events.append(replace(_of_pod("oom_kill", now, node, pods[uid]), oom_kills=more))
-    kills = {uid: count for uid, count in kills.items() if count}
-    return Step(updated, events, Known(findings, kills, stopped, nameless))
+    findings = tuple(_settled_findings(node, pods, state.findings, now))
+    events += _finding_events(node, pods, state.findings, findings, now)
+    kills = {}
+    for pod in node.pods:
+        earlier = state.oom_kills.get(pod.uid, 0)
+        if count := max(pod.oom_kills or 0, earlier):
+            kills[pod.uid] = count
+        if count > earlier:
+            event = _pod_event("oom_kill", now, node, pod)
+            events.append(replace(event, oom_kills=count - earlier))
+    return Step(updated, events, TrackingState(findings, kills, stopped, nameless))
 
 
 def _container_of(placement: Placement, pod: Pod) -> Container | None:
@@ -156,7 +163,7 @@ def _refreshed(placement: Placement, pod: Pod, container: Container) -> Placemen
     )
 
 
-def _about(kind: str, now: float, placement: Placement) -> Event:
+def _placement_event(kind: str, now: float, placement: Placement) -> Event:
     return Event(
         type=kind,
         time=now,
@@ -171,7 +178,7 @@ def _about(kind: str, now: float, placement: Placement) -> Event:
     )
 
 
-def _of_pod(kind: str, now: float, node: Node, pod: Pod) -> Event:
+def _pod_event(kind: str, now: float, node: Node, pod: Pod) -> Event:
     return Event(
         type=kind,
         time=now,
@@ -183,13 +190,16 @@ def _of_pod(kind: str, now: float, node: Node, pod: Pod) -> Event:
     )
 
 
-def _told_findings(node: Node, pods: dict[str, Pod], known: Known, now: float) -> Iterator[Finding]:
-    told = {finding.identity: finding for finding in known.findings}
+def _settled_findings(
+    node: Node, pods: dict[str, Pod], raised: Sequence[Finding], now: float
+) -> Iterator[Finding]:
+    """Those raised already keep their words, and new ones wait until their pod has started."""
+    by_identity = {finding.identity: finding for finding in raised}
     for finding in node.findings:
         pod = pods[finding.pod_uid]
         is_starting = abs(now - pod.started) < _SETTLED_SECONDS
         awaits_name = node.names_visible and any(c.name is None for c in pod.containers)
-        if earlier := told.get(finding.identity):
+        if earlier := by_identity.get(finding.identity):
             yield earlier
         elif not awaits_name and not (is_starting and finding.kind in _SLOW_FINDINGS):
             yield finding
@@ -202,18 +212,19 @@ def _finding_events(
     after: Sequence[Finding],
     now: float,
 ) -> Iterator[Event]:
-    for kind, these, others in (
-        ("finding_cleared", before, after),
-        ("finding_raised", after, before),
-    ):
-        unchanged = {finding.identity for finding in others}
-        for finding in (finding for finding in these if finding.identity not in unchanged):
-            namespace, slash, name = finding.pod.partition("/")
-            gone = Pod(
-                uid=finding.pod_uid,
-                qos="",
-                namespace=namespace if slash else None,
-                name=name or None,
-            )
-            event = _of_pod(kind, now, node, pods.get(finding.pod_uid, gone))
-            yield replace(event, container=finding.container, finding=finding)
+    def event(kind: str, finding: Finding) -> Event:
+        pod = pods.get(finding.pod_uid) or _deleted_pod(finding)
+        return replace(
+            _pod_event(kind, now, node, pod), container=finding.container, finding=finding
+        )
+
+    old, new = {f.identity for f in before}, {f.identity for f in after}
+    yield from (event("finding_cleared", f) for f in before if f.identity not in new)
+    yield from (event("finding_raised", f) for f in after if f.identity not in old)
+
+
+def _deleted_pod(finding: Finding) -> Pod:
+    namespace, is_named, name = finding.pod.partition("/")
+    if not is_named:
+        return Pod(uid=finding.pod_uid, qos="")
+    return Pod(uid=finding.pod_uid, qos="", namespace=namespace, name=name)

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.topology import by_lowest_cpu
-from numafit.observe.tracking import Known, track
+from numafit.observe.tracking import TrackingState, track
 from tests.support.field import POD, A, B, U, kinds, the_container
 from tests.support.hosts import SMALL, Tree
 from tests.support.inputs import INPUTS
@@ -87,8 +87,8 @@ def test_shared_cpus_in_each_layout(tree, home, parent_cpus, named):
     assert (str(container.cpus), str(container.placement.cpus)) == ("1,4-7", "4-7")
     node = tree.scan()
     assert (node.findings, str(node.free.cpus)) == ((), "2-3,8-15")
-    (placed,) = track([], Known(), node, 100, 0).events
-    assert track([placed.placement], Known(), node, 200, None).events == []
+    (placed,) = track([], TrackingState(), node, 100, 0).events
+    assert track([placed.placement], TrackingState(), node, 200, None).events == []
 
 
 def test_more_than_reserved_cpus_is_still_a_mismatch(tree):

@@ -1,5 +1,6 @@
 import shutil
 import tarfile
+import tempfile
 
 import pytest
 
@@ -49,6 +50,12 @@ def test_a_folder_of_trees_and_archives(numafit, tmp_path):
     assert placements(numafit("compare", tmp_path, "--json")) == [2]
     assert numafit("inspect", tmp_path, "--pod", "db-98", "--json").json["name"] == "db-98"
     assert f"as in {tmp_path}/a/root" in numafit("score", tmp_path, "0").refusal
+
+
+def test_no_temporary_folder(numafit, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert "cannot be unpacked" in numafit("inspect", TREES).refusal
+    assert "no CPUs" in numafit("inspect", tmp_path).refusal
 
 
 def test_archives_within_an_archive_share_its_limits(numafit, monkeypatch):
