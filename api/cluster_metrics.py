@@ -11,7 +11,13 @@ MIRROR = Table[Follower](
             "numafit_cluster_api_connected",
             "0 while the figures come from the last view of the cluster.",
             lambda follower: follower.api_problem is None,
-        )
+        ),
+        Family(
+            "numafit_cluster_rejections_total",
+            "Pods that a kubelet rejected, by the resource that caused it where that is known.",
+            lambda follower: follower.mirror.rejection_counts.items(),
+            ("reason", "resource"),
+        ),
     ],
 )
 

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from collections.abc import Callable, Iterable
 
 from numafit.cluster.labels import PodIndex
@@ -55,6 +55,7 @@ class Mirror:
         self.gone: OrderedDict[str, float] = OrderedDict()  # pods lately deleted: when
         self.owners: OrderedDict[str, tuple[str, str | None]] = OrderedDict()  # workload and run
         self.rejections: dict[str, Rejection] = {}  # by pod UID, of those that we saw happen
+        self.rejection_counts: Counter[tuple[str, str]] = Counter()  # by reason and resource
 
     def put_node(self, spec: ClusterNode) -> None:
         node = self._node(spec.name)
@@ -97,7 +98,7 @@ class Mirror:
             observer.pod_changed(old, pod)
         if pod.node and pod.has_ended:
             if old and not old.has_ended and is_rejection(pod.status_reason):
-                self.rejections[pod.uid] = rejection_of(pod, self._node(pod.node), "rejection")
+                self._note_rejection(pod, self._node(pod.node))
             self._end(pod, pod.node)
         elif pod.node:
             self._bind(pod, self._node(pod.node))
@@ -230,6 +231,10 @@ class Mirror:
         if pod.request.why_shared is None or pod.request.devices:  # else no record can hold it
             node.ended.setdefault(pod.uid, self.clock())
         self._touch(node)
+
+    def _note_rejection(self, pod: ClusterPod, node: MirroredNode) -> None:
+        rejection = self.rejections[pod.uid] = rejection_of(pod, node, "rejection")
+        self.rejection_counts[rejection.reason, rejection.resource or ""] += 1
 
     def _remember_owner(self, pod: ClusterPod) -> None:
         if pod.request.exclusive_cpus:

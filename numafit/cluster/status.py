@@ -14,6 +14,7 @@ from numafit.errors import Notice
 from numafit.kube.objects import ClusterPod
 from numafit.kubelet.free import Allocation, allocations_from_records
 from numafit.kubelet.model import KubeletModel
+from numafit.machine.cpuset import NO_CPUS
 from numafit.machine.score import score
 from numafit.render.json import warning_keys
 from numafit.scheduling.fit import largest_aligned
@@ -168,9 +169,9 @@ def _with_details(report: NodeReport, view: NodeView, machine: int | None) -> No
 def _pod_reports(view: NodeView) -> Iterator[PodReport]:
     node, recorded = view.node, dict[str, Allocation]()
     if node.agent:
-        kubelet = node.agent.kubelet
+        kubelet, reserved = node.agent.kubelet, node.agent.reserved_cpus or NO_CPUS
         recorded = allocations_from_records(
-            kubelet.cpu_record, kubelet.memory_record, kubelet.device_record
+            kubelet.cpu_record, kubelet.memory_record, kubelet.device_record, reserved
         )
     usage = node.current.pod_usage if node.current else {}
     for pod in (*node.pods.values(), *view.reserved):

@@ -139,13 +139,16 @@ def _with_unseen(pool: DevicePool, capacity: int) -> DevicePool:
 
 
 def allocations_from_records(
-    cpus: CpuRecord | None, memory: MemoryRecord | None, devices: DeviceRecord | None = None
+    cpus: CpuRecord | None,
+    memory: MemoryRecord | None,
+    devices: DeviceRecord | None = None,
+    reserved: CpuSet = NO_CPUS,
 ) -> dict[str, Allocation]:
-    """By pod UID. An unhealthy device is left out, as the pod's end would not make it free."""
+    """By pod UID. Less reserved CPUs and unhealthy devices, which its end would not make free."""
     cpusets, blocks = cpus.entries if cpus else {}, memory.entries if memory else {}
     return {
         uid: Allocation(
-            CpuSet.union(cpusets.get(uid, {}).values()),
+            CpuSet.union(cpusets.get(uid, {}).values()) - reserved,
             blocks.get(uid, ()),
             _held_devices(devices, uid) if devices else (),
         )

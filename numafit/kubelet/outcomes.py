@@ -162,7 +162,9 @@ class Admission:
             CpuSet(path.free_cpus), memory.free if memory else start.memory, start.devices
         )
         containers = dict(zip(self.pod.container_names, path.cpusets, strict=True))
-        admitted = Prediction(free, containers, CpuSet(path.running_cpus))
+        admitted = Prediction(
+            free, containers, CpuSet(path.running_cpus), held_cpus=start.cpus - free.cpus
+        )
         if memory:
             admitted = replace(admitted, memory=memory.blocks, init_memory=memory.init_blocks)
         return self._with_devices(admitted, path) if path.devices else admitted
@@ -196,7 +198,7 @@ def admit_plain_pod(model: KubeletModel, free: FreeResources, pod: PodRequest) -
     except Rejected as rejection:
         return _rejected(free, rejection)
     after = FreeResources(CpuSet(pool & ~cpus.mask), free.memory, free.devices)
-    return Prediction(after, {pod.containers[0].name: cpus}, cpus)
+    return Prediction(after, {pod.containers[0].name: cpus}, cpus, held_cpus=free.cpus & cpus)
 
 
 def _rejected(free: FreeResources, rejection: Rejected) -> Prediction:

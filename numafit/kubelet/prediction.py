@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from numafit.kubelet.device_manager import HeldDevices
 from numafit.kubelet.free import Allocation, FreeResources
 from numafit.kubelet.records import MemoryBlock
-from numafit.machine.cpuset import CpuSet
+from numafit.machine.cpuset import NO_CPUS, CpuSet
 
 
 class ContainerDevices(Struct, frozen=True, gc=False):
@@ -28,12 +28,14 @@ class Prediction(Struct, frozen=True, gc=False):
     memory: tuple[MemoryBlock, ...] = ()  # of its sidecars and app containers
     init_memory: tuple[MemoryBlock, ...] = ()  # held only until the next container is created
     devices: tuple[ContainerDevices, ...] = ()
+    # What it takes from the free CPUs. On uneven cores, its cpusets can reach beyond those.
+    held_cpus: CpuSet = NO_CPUS
     held_devices: tuple[HeldDevices, ...] = ()
     alternatives: tuple["Prediction", ...] = ()  # the other outcomes that chance allows
 
     @property
     def allocation(self) -> Allocation:
-        cpus = CpuSet.union(filter(None, self.containers.values()))
+        cpus = self.held_cpus
         others = [other.allocation for other in self.alternatives]
         if self.init_memory:
             others.append(Allocation(cpus, self.memory, self.held_devices))

@@ -63,17 +63,18 @@ def _best_intersection(model: KubeletModel, hints: Sequence[Hints], effort: Effo
 
 
 def _rejection(model: KubeletModel, hints: Sequence[Hints], effort: Effort) -> Rejected:
-    """Blames a resource that cannot be aligned even alone, or else the first to disagree."""
-    finds_none = f"{model.settings.topology_manager_policy} finds no NUMA placement for"
-    distinct = list(dict.fromkeys(hints))
-    alone = {}
-    for each in distinct:
-        alone[each] = best_preferred(model, [each], effort) if len(distinct) > 1 else 0
-        if not alone[each]:
-            return Rejected(NO_AFFINITY, each.resource, f"{finds_none} {each.describe()}")
-    count = 2
-    while count < len(distinct) and best_preferred(model, distinct[:count], effort):
-        count += 1
-    places = (f"{each.describe()} (NUMA {CpuSet(alone[each])})" for each in distinct[:count])
-    message = f"{finds_none} these together, though each fits alone: {', '.join(places)}"
-    return Rejected(NO_AFFINITY, distinct[count - 1].resource, message)
+    """Names only resources that cannot be aligned together, and blames the last of them."""
+    conflict = list(dict.fromkeys(hints))
+    for each in conflict[::-1]:
+        others = [other for other in conflict if other is not each]
+        if others and not best_preferred(model, others, effort):
+            conflict = others
+    if len(conflict) == 1:
+        what = conflict[0].describe()
+    else:
+        what = " together with ".join(
+            f"{each.describe()} (NUMA {CpuSet(best_preferred(model, [each], effort))} would do)"
+            for each in conflict
+        )
+    message = f"{model.settings.topology_manager_policy} finds no NUMA placement for {what}"
+    return Rejected(NO_AFFINITY, conflict[-1].resource, message)

@@ -6,7 +6,7 @@ from tests.lab.bursts import STOCK_SCHEDULER
 from tests.lab.cluster import Cluster
 from tests.lab.control_plane import ControlPlane
 from tests.lab.device_bursts import GPU, PAGES, VF, add_fleet, pod_with, run_bursts
-from tests.support.programs import fetch_json, wait_for
+from tests.support.programs import fetch, fetch_json, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -28,19 +28,20 @@ def test_bursts_that_fill_the_fleet_are_never_rejected(fleet):
 
 
 def test_explain_names_the_resource_of_a_rejection_and_what_a_pod_got(fleet, numafit):
-    def explained(name):
-        return numafit("explain", name, "--url", fleet.url).out
+    def explained(name, once_known):
+        wait_for(lambda: fetch_json(f"{fleet.url}/v1/explain/default/{name}")[once_known])
+        return " ".join(numafit("explain", name, "--url", fleet.url).out.split())
 
     # On node-0 the VFs are on NUMA node 1, and so is only one GPU.
     doomed = pod_with("doomed", 2, extra={VF: 1, GPU: 2}, nodeName="node-0")
     fits = pod_with("fits", 2, extra={VF: 7, GPU: 1, PAGES: "2Gi"})
     assert [pod["status"]["phase"] for pod in fleet.run(doomed, fits)] == ["Failed", "Running"]
-    wait_for(
-        lambda: f"rejected by node-0: TopologyAffinityError because of {VF}" in explained("doomed")
-    )
-    wait_for(
-        lambda: f"app: memory on NUMA 1, 1 {GPU} on NUMA 1, 7 {VF} on NUMA 1" in explained("fits")
-    )
+    rejection = f"rejected by node-0: TopologyAffinityError because of {VF}"
+    assert rejection in explained("doomed", "rejection")
+    series = f'numafit_cluster_rejections_total{{reason="TopologyAffinityError",resource="{VF}"}}'
+    assert series in fetch(f"{fleet.url}/metrics").decode()
+    got = f"app: memory on NUMA 1, 1 {GPU} on NUMA 1, 7 {VF} on NUMA 1"
+    assert got in explained("fits", "devices")
     fleet.clear()
 
 

@@ -173,3 +173,21 @@ def test_a_pod_requests_the_peak_of_huge_pages_and_devices():
     assert request.containers[2].resources == Resources(1000, 0, (), ((PAGES, GIB),))
     assert all(map(is_rejection, ("OutOfhugepages-1Gi", "OutOfpods", "SMTAlignmentError")))
     assert not any(map(is_rejection, (None, "Evicted")))
+
+
+def test_a_rejection_names_only_the_resources_that_conflict():
+    free = FreeResources(CpuSet.parse("1-7"), MEMORY, (DevicePool.of(GPU, [[1]]),))
+    answer = predict(kubelet("single-numa-node", memory="Static"), free, pod(2, gpus=1))
+    assert answer.rejected_resource == GPU
+    assert answer.message == (
+        "single-numa-node finds no NUMA placement for 2 CPUs (NUMA 0 would do)"
+        f" together with 1 {GPU} (NUMA 1 would do)"
+    )
+
+
+def test_a_reserved_cpu_that_kubelet_hands_out_stays_reserved():
+    cores = ("0-1", "2-3", *map(str, range(4, 16)))
+    model = kubelet("none", topology=replace(SMALL, cores=tuple(map(CpuSet.parse, cores))))
+    answer = predict(model, FreeResources(CPUS), pod(2))
+    assert 0 in answer.cpus
+    assert answer.free.released(answer.allocation).cpus == CPUS
