@@ -11,11 +11,11 @@ from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import Camel, Metadata
 from numafit.clients.study_pods import StudyPod
 from numafit.errors import ApiError, InputError, Notice
+from numafit.kube.objects import GANG_SIZE
 from numafit.kube.quantity import counted
 from numafit.render.json import decode
 
 DEFAULT_SCHEDULER = "default-scheduler"
-GANG_SIZE = "numafit/gang-size"
 _POLL_SECONDS = 1
 _PATIENCE_SECONDS = 5  # before saying why pods have not started
 

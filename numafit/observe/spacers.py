@@ -2,10 +2,9 @@
 
 from collections.abc import Collection, Sequence
 
+from numafit.kube.objects import SPACER
 from numafit.kubelet.records import CpuRecord
 from numafit.observe.node import Pod
-
-SPACER = "numafit-spacer"
 
 
 def find_spacers(

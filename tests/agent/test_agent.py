@@ -3,6 +3,7 @@
 import base64
 import json
 import os
+import re
 import ssl
 import subprocess
 import urllib.request
@@ -14,6 +15,7 @@ from tests.support.churn import pass_pods_through
 from tests.support.hosts import write
 from tests.support.inputs import CAPTURES, capture
 from tests.support.programs import (
+    FIXTURES,
     NUMAFIT,
     fetch,
     fetch_json,
@@ -27,6 +29,10 @@ from tests.support.programs import (
 )
 
 T0 = capture("v2-systemd-t0")
+GOLDEN = FIXTURES / "agent-metrics.golden.txt"
+VOLATILE = re.compile(
+    r"^(numafit_(snapshot_age_seconds|scan_duration_seconds|history_size_bytes)) .*", re.MULTILINE
+)
 NO_FULL_SCAN = ("--scan-interval", "1h")
 
 
@@ -55,6 +61,15 @@ def test_the_agent_serves_what_inspect_shows(numafit, served):
 def test_no_route_serves_a_command_line(served):
     for route in ("/v1/node", "/v1/pods/shop/db-0", "/v1/events", "/metrics"):
         assert b"wal.log" not in fetch(served + route)
+
+
+def test_the_scrape_is_the_golden_one(served, request):
+    """After a change that is meant: `pytest tests/agent -k golden --update-golden`."""
+    fetch(f"{served}/v1/placements")  # answered once the history has the first scan
+    scrape = VOLATILE.sub(r"\1 VARIES", fetch(f"{served}/metrics").decode())
+    if request.config.getoption("--update-golden"):
+        GOLDEN.write_text(scrape)
+    assert scrape.splitlines() == GOLDEN.read_text().splitlines()
 
 
 def test_prometheus_scrapes_it_and_promtool_is_content(served, tmp_path):

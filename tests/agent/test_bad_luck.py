@@ -49,7 +49,9 @@ def test_retention_needs_no_temporary_folder(tree, state):
     store = Store(state / FILE_NAME)
     store.db.execute("PRAGMA synchronous = OFF")
     for number in range(400):
-        store.record(node_with({f"p{number}": "4-7"}, lambda _: "job"), number + 1)
+        store.record(
+            node_with({f"p{number}": "4-7"}, lambda name: f"job{int(name[1:]) % 2}"), number + 1
+        )
     store.db.close()
     tree.kubelet().add_pod("p", "8-11")
     # As in the chart's container: in a mount namespace of its own, only the state is writable.
@@ -64,7 +66,7 @@ def test_retention_needs_no_temporary_folder(tree, state):
     with running([*confined, *NUMAFIT, "agent", *flags], env=environment) as agent:
         agent.url = f"http://127.0.0.1:{port}"
         wait_for(lambda: fetch(f"{agent.url}/readyz"))
-        assert (warnings(agent), len(listed(agent, "placements"))) == ([], 20 + 1)
+        assert (warnings(agent), len(listed(agent, "placements"))) == ([], 2 * 20 + 1)
 
 
 def test_unreadable_rows_cost_only_themselves(numafit, tree, state):

@@ -1,4 +1,4 @@
-"""Reading kubeconfigs. What a real API server makes of them is in tests/e2e/test_api_client.py."""
+"""Reading kubeconfigs. What a real API server makes of them is in tests/e2e/test_clients.py."""
 
 import json
 

@@ -1,4 +1,4 @@
-"""Our client against the real API server. Who it takes us for is compared with kubectl."""
+"""The clients against the real API server. Who it takes us for is compared with kubectl."""
 
 import asyncio
 import base64
@@ -8,17 +8,20 @@ import socket
 import ssl
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from http.client import HTTPSConnection
+from http.client import HTTPConnection, HTTPSConnection
 
 import pytest
 
 from numafit.clients import kubernetes
 from numafit.clients.kubernetes import Kubernetes
 from numafit.errors import ApiError
+from numafit.render.json import encode
+from numafit.render.state import agent_state
 from tests.lab import objects
 from tests.lab.control_plane import ControlPlane
-from tests.support.programs import tool, wait_for
+from tests.support.programs import NUMAFIT, fetch_json, free_port, running, tool, wait_for
 from tests.support.servers import answering
 
 REVIEWS = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
@@ -232,3 +235,95 @@ def test_a_budgets_refusal_is_not_waited_out(plane):
         call(plane.kubeconfig, "POST", f"{pod}/eviction", eviction)
     assert json.loads(refusal.value.body)["details"]["retryAfterSeconds"] == 10
     assert time.monotonic() - began < 10
+
+
+def test_an_agent_that_reports_1e308_costs_only_its_own_node(plane, tree):
+    sound = json.loads(encode(agent_state(tree.kubelet().scan())))
+    absurd = sound | {"usage": {"cpus": 1e308, "memory_bytes": 1, "seconds": 1200}}
+    plane.api.create_all(objects.node(name, 15) for name in ("absurd", "sound"))
+    pod = plane.api.create(objects.pod("wants-a-node", 4))
+    port, status_port = free_port(), free_port()
+
+    def state(request):
+        return 200, json.dumps(absurd if "absurd" in request.path else sound).encode(), {}
+
+    with answering(state) as url:
+        agents = [f"--agent={name}={url}/{name}" for name in ("absurd", "sound")]
+        flags = ["--kubeconfig", plane.kubeconfig, "--port", port, "--status-port", status_port]
+        with running([*NUMAFIT, "extender", *flags, *agents]):
+            nodes = wait_for(lambda: fetch_json(f"http://127.0.0.1:{status_port}/v1/cluster"))[
+                "nodes"
+            ]
+            request = json.dumps({"Pod": pod, "NodeNames": ["absurd", "sound"]}).encode()
+            with closing(HTTPConnection("127.0.0.1", port)) as verbs:
+                verbs.request("POST", "/select", request)
+                chosen = json.load(verbs.getresponse())
+    assert chosen["NodeNames"] == ["sound"]
+    causes = {node["name"]: node["why_unpredictable"] for node in nodes}
+    assert ("out of range" in causes["absurd"], causes["sound"]) == (True, None)
+
+
+@pytest.fixture(scope="module")
+def with_jobs(plane):
+    plane.start_controllers("job")
+    return plane
+
+
+def failed_study(numafit, plane, namespace, status, timeout):
+    """What it says when its pod is given this status, as a scheduler or a kubelet would."""
+
+    def set_status():
+        (name,) = wait_for(lambda: plane.api.pods(namespace))
+        pod = f"/api/v1/namespaces/{namespace}/pods/{name}"
+        if "conditions" not in status:
+            binding = {"metadata": {"name": name}, "target": {"name": "somewhere"}}
+            plane.api.call("POST", f"{pod}/binding", binding)
+        plane.api.call("PATCH", f"{pod}/status", {"status": status})
+
+    study = ["study", "--image=x", "--pods=1", "--repeats=1", "--scheduler=numafit", "--apply"]
+    with ThreadPoolExecutor() as pool:
+        setting = pool.submit(set_status) if status else None
+        outcome = numafit(
+            *study, "--kubeconfig", plane.kubeconfig, "-n", namespace, "--timeout", timeout
+        )
+    assert setting is None or setting.exception() is None
+    assert not plane.api.get(f"/apis/batch/v1/namespaces/{namespace}/jobs")["items"]
+    assert outcome.status == 2
+    return outcome.err.splitlines()[-1]
+
+
+def container(phase, **state):
+    status = {"name": "study", "image": "x", "imageID": "", "ready": False, "restartCount": 0}
+    return {"phase": phase, "containerStatuses": [status | {"state": state}]}
+
+
+NO_ROOM = {"type": "PodScheduled", "status": "False", "message": "3 Insufficient cpu"}
+NO_PROGRAM = {"exitCode": 128, "reason": "StartError", "message": '"numafit": not found'}
+ROOT_IMAGE = {"reason": "CreateContainerConfigError", "message": "image will run as root"}
+
+
+@pytest.mark.parametrize(
+    ("namespace", "status", "timeout", "cause"),
+    [
+        ("untaken", None, "2s", "no scheduler named numafit"),
+        ("no-room", {"conditions": [NO_ROOM]}, "2s", "3 Insufficient cpu"),
+        ("as-root", container("Pending", waiting=ROOT_IMAGE), "1h", "image will run as root"),
+        ("no-program", container("Failed", terminated=NO_PROGRAM), "1h", '128: StartError: "num'),
+        (
+            "rejected",
+            {"phase": "Failed", "reason": "OutOfcpu", "message": "no"},
+            "1h",
+            "OutOfcpu: no",
+        ),
+        ("quota", None, "2s", "pods are not created: Error creating"),
+    ],
+)
+def test_a_study_says_why_it_failed(numafit, with_jobs, namespace, status, timeout, cause):
+    api = with_jobs.api
+    api.create({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}})
+    if namespace == "quota":
+        quotas = "/api/v1/namespaces/quota/resourcequotas"
+        api.call("POST", quotas, {"metadata": {"name": "none"}, "spec": {"hard": {"pods": "0"}}})
+        full = {"hard": {"pods": "0"}, "used": {"pods": "0"}}
+        api.call("PATCH", f"{quotas}/none/status", {"status": full})
+    assert cause in failed_study(numafit, with_jobs, namespace, status, timeout)
