@@ -63,9 +63,12 @@ def test_the_charts_one_right_is_enough(machine):
 def test_without_that_right_the_warning_names_it(machine):
     metadata = {"name": "other", "namespace": "numafit"}
     machine.plane.api.create({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": metadata})
-    node = inspect_as("other", machine)
-    assert node["kubelet"]["settings"] is None
-    assert any("grant `get` on nodes/configz" in warning for warning in node["warnings"])
+
+    def refused():
+        node = inspect_as("other", machine)
+        return "grant `get` on nodes/configz" in str(node["warnings"]) and node
+
+    assert wait_for(refused, every=0.5)["kubelet"]["settings"] is None
 
 
 def test_kubelet_makes_every_folder_that_is_covered_in_another_root(machine):
