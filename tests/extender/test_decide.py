@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from numafit.kube.objects import ZONE, Controller, Service
 from numafit.kube.selectors import Taint
 from numafit.scheduling import refusals
 from tests.support.views import Fed, pod
@@ -167,3 +168,77 @@ def test_a_node_that_has_just_rejected_the_workload_ranks_last():
 def test_a_mistyped_annotation_is_named():
     reasons = Fed("n").select(pod("p", 4, annotations={"numafit/require": "l2"})).refusals
     assert "must be numa or l3" in reasons["n"]
+
+
+def test_a_rejected_workload_is_kept_from_the_only_node_for_ever_longer():
+    fed, labels = Fed("n"), {"numafit/workload": "w"}
+    for attempt, pause in enumerate((10, 20, 40)):
+        rejected, again = (pod(f"{name}{attempt}", 4, labels=labels) for name in "pq")
+        fed.bind(rejected, "n")
+        fed.bind(rejected, "n", phase="Failed", status_reason="TopologyAffinityError")
+        assert fed.select(again).refusals == {"n": refusals.HAS_REJECTED}
+        fed.wait(pause - 1)
+        fed.record("n")
+        assert fed.woken() == []
+        fed.wait(1)
+        assert fed.woken() == [again.name]
+    assert fed.node_for(pod("other", 4)) == "n"
+
+
+def test_a_pod_that_keeps_failing_in_the_same_words_loses_its_room():
+    fed = Fed("n", topologyManagerPolicy="single-numa-node")
+    failing = replace(pod("failing", 28), unscheduled="binding rejected: denied by policy")
+    fed.select(failing)
+    assert fed.node_for(pod("starving", 28)) is None
+    for _ in range(3):
+        fed.wait(4)
+        assert fed.node_for(failing) == "n"
+    assert (fed.woken(), fed.node_for(pod("starving", 28))) == (["starving"], "n")
+
+
+def zoned():
+    fed = Fed("a1", "a2", "b1", "b2")
+    for name in fed.mirror.nodes:
+        fed.add_node(name, labels={ZONE: name[0]})
+    return fed
+
+
+def owned(kind, count, cpu=1):
+    owner = Controller(kind, "web", "uid")
+    return [replace(pod(f"{kind}{n}", cpu), controller=owner) for n in range(count)]
+
+
+def test_replicas_spread_over_zones_and_hosts_and_jobs_pack():
+    for kind in ("ReplicaSet", "StatefulSet"):
+        nodes = list(map(zoned().node_for, owned(kind, 4)))
+        assert (len(set(nodes)), {name[0] for name in nodes[:2]}) == (4, {"a", "b"})
+    assert len(set(map(zoned().node_for, owned("Job", 3)))) == 1
+
+
+def test_the_pods_of_a_service_spread():
+    fed = zoned()
+    fed.mirror.put_service(Service("default", "db", {"app": "db"}))
+    assert len({fed.node_for(pod(f"p{n}", 1, labels={"app": "db"})) for n in range(3)}) == 3
+
+
+def test_alignment_outranks_spreading():
+    fed = zoned()
+    fed.record("a1", filler="1-3")
+    assert set(map(fed.node_for, owned("ReplicaSet", 3, cpu=4))) == {"a1"}
+
+
+def test_a_spacer_is_no_ones_workload_and_counts_as_gone():
+    fed = Fed("n", max_spacer=64)
+    spacer = pod("numafit-spacer-1", 3, nodeName="n")
+    container = replace(spacer.request.containers[0], name="numafit-spacer")
+    fed.mirror.put_pod(replace(spacer, request=replace(spacer.request, containers=(container,))))
+    report = fed.report()
+    assert (fed.free("n"), report.pods, report.demand) == ("1-55", (), ())
+    assert fed.decider.preempt(pod("p", 4), {"n": [spacer.uid]}) == []
+
+
+def test_entries_of_pods_deleted_before_a_restart_are_free():
+    fed = Fed("n")
+    fed.record("n", **{"0a-deleted": "1-4", "staticpodhash": "5-6"})
+    fed.mirror.settle_first_listing()
+    assert fed.free("n") == "1-4,7-55"
