@@ -1,9 +1,11 @@
 """The extender's two ports: verbs for kube-scheduler, and read-only status for everyone else."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from functools import partial
 
-from fastapi import FastAPI, Request, Response
+from fastapi import FastAPI, HTTPException, Request, Response
+from msgspec.structs import replace
 from prometheus_client import generate_latest
 from starlette.requests import ClientDisconnect
 
@@ -80,4 +82,15 @@ def extender_status_app(extender: Extender) -> FastAPI:
         extender.reservations.view,
         own_metrics,
     )
-    return status_app("numafit extender", source)
+    app, one_at_a_time = status_app("numafit extender", source), asyncio.Lock()
+
+    @app.get("/v1/steering")
+    async def steering() -> Response:
+        """The settings of steering, and whether the API server takes a spacer in a dry run."""
+        source.check_ready()
+        if (settings := status.steering(extender)) is None:
+            raise HTTPException(404, "the extender runs without --steer")
+        async with one_at_a_time:
+            return json_reply(replace(settings, problem=await extender.spacers.try_one()))
+
+    return app

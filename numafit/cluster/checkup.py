@@ -8,14 +8,16 @@ from msgspec.structs import replace
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import ApiError, Kubernetes
 from numafit.clients.objects import ApiNode, ApiPod
+from numafit.clients.proxied_agents import proxy_path
 from numafit.clients.status import StatusPort
 from numafit.errors import InputError
 from numafit.kube.objects import AGENT_LABELS
 from numafit.observe.checkup import Check, check, check_node
 from numafit.render.node import parse_node
-from numafit.scheduling.report import ClusterReport
+from numafit.scheduling.report import ClusterReport, NodeReport, Steering
 
 _AGENTS_AT_ONCE = 16
+_ENABLE_IT = "set scheduler.enabled=true to have pods placed"
 
 
 async def check_cluster(
@@ -26,42 +28,66 @@ async def check_cluster(
     try:
         report = await status.get("/v1/cluster?brief=true", ClusterReport)
     except InputError as error:
-        fix = "set scheduler.enabled=true to have pods placed, or see the extender's log"
-        found.append((None, Check("scheduler", "warn" if api else "fail", str(error), fix)))
+        found.append((None, await _without_a_status_port(status, api, error)))
     else:
-        fix = "see the extender's log, and its service account's rights"
-        found.append(
-            (
-                None,
-                check(
-                    "scheduler",
-                    report.is_current,
-                    "the extender is ready",
-                    "; ".join(report.warnings),
-                    fix,
-                ),
-            )
-        )
-        for node in report.nodes:
-            fix = "check the node's agent, and that no NetworkPolicy keeps the extender from it"
-            why = node.why_unpredictable
-            found.append(
-                (
-                    node.name,
-                    check(
-                        "extender",
-                        not why,
-                        "it can predict the node",
-                        f"cannot predict: {why}",
-                        fix,
-                        "warn",
-                    ),
-                )
-            )
+        found += [(None, result) for result in await _check_scheduler(status, api, report)]
+        found += [(node.name, _check_prediction(node)) for node in report.nodes]
     nodes = defaultdict[Check, list[str]](list)
     for name, result in found:
         nodes[result] += [name] if name else []
     return [replace(result, nodes=tuple(sorted(names))) for result, names in nodes.items()]
+
+
+async def _without_a_status_port(
+    status: StatusPort, api: Kubernetes | None, error: InputError
+) -> Check:
+    if api and (stranded := await _check_for_stranded_pods(api)):
+        return replace(stranded, detail=f"{stranded.detail}: {error}")
+    is_denied = isinstance(error, ApiError) and error.status == 403
+    if is_denied or not await status.exists():
+        return Check("scheduler", "warn", str(error), _ENABLE_IT)
+    return Check("scheduler", "fail", str(error), "see whether its pod runs, and its log")
+
+
+async def _check_for_stranded_pods(api: Kubernetes) -> Check | None:
+    selector = "spec.schedulerName=numafit,spec.nodeName=,status.phase=Pending"
+    if not (pods := await api.list("/api/v1/pods", ApiPod, fieldSelector=selector)):
+        return None
+    detail = f"numafit's scheduler is not answering, and {_waiting(len(pods))}"
+    return Check("scheduler", "fail", detail, "start it, or see `numafit leave`")
+
+
+async def _check_scheduler(
+    status: StatusPort, api: Kubernetes | None, report: ClusterReport
+) -> list[Check]:
+    if not report.scheduler:
+        stranded = await _check_for_stranded_pods(api) if api else None
+        return [stranded or Check("scheduler", "warn", "only the observer runs", _ENABLE_IT)]
+    if not report.is_current:
+        fix = "see the extender's log, and its service account's rights"
+        return [Check("scheduler", "fail", "; ".join(report.warnings), fix)]
+
+    silent = f"kube-scheduler is not calling the extender, and {_waiting(report.unattended)}"
+    fix = "see the log of the kube-scheduler container, and who holds its lease"
+    checks = [check("scheduler", not report.unattended, "the extender is ready", silent, fix)]
+    if report.steering:
+        problem = (await status.get("/v1/steering", Steering)).problem
+        fix = f"exempt the namespace {report.steering.spacer_namespace} from that quota or policy"
+        good, bad = "a spacer passes a dry run", f"pods are not steered: {problem}"
+        checks.append(check("steering", not problem, good, bad, fix))
+    return checks
+
+
+def _waiting(pods: int) -> str:
+    return "1 pod waits for it" if pods == 1 else f"{pods:,} pods wait for it"
+
+
+def _check_prediction(node: NodeReport) -> Check:
+    why = node.why_unpredictable
+    fix = "check the node's agent, and that no NetworkPolicy keeps the extender from it"
+    return check(
+        "extender", not why, "it can predict the node", f"cannot predict: {why}", fix, "warn"
+    )
 
 
 async def _ask_agents(api: Kubernetes, credentials: Credentials) -> list[tuple[str | None, Check]]:
@@ -75,18 +101,10 @@ async def _ask_agents(api: Kubernetes, credentials: Credentials) -> list[tuple[s
         if (pod := pods.get(node)) is None:
             fix = "install the chart; see agent.tolerations, and the namespace's Pod Security label"
             return [Check("agent", "fail", "no agent's pod is on the node", fix)]
-        port = next((port for c in pod.spec.containers for port in c.ports), None)
-        scheme, number = (
-            ("https" if port.name == "https" else "http", port.container_port)
-            if port
-            else ("http", 9820)
-        )
-        meta = pod.metadata
-        path = f"/api/v1/namespaces/{meta.namespace}/pods/{scheme}:{meta.name}:{number}"
         try:
             async with slots:
                 body = await api.request(
-                    "GET", f"{path}/proxy/v1/node", headers=credentials.headers
+                    "GET", f"{proxy_path(pod)}/v1/node", headers=credentials.headers
                 )
             return [Check("agent", "ok", "the agent answers"), *check_node(parse_node(body))]
         except InputError as error:

@@ -84,7 +84,9 @@ class Reservations(Observer):
         node = self.mirror.nodes.get(name)
         if node is None or node.spec is None:
             return None
-        replay = node.replay(node.spec, without, spacer)
+        # Kubelet's record may show a reserved pod before our watch shows its binding.
+        reserved = (reservation.pod.uid for reservation in self.on(name))
+        replay = node.replay(node.spec, {*without, *reserved}, spacer)
         if self.max_spacer and not self._unsteered.keys() & {name, None}:
             replay = replace(replay, state=replace(replay.state, max_spacer=self.max_spacer))
         for reservation in self.on(name):

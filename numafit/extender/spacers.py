@@ -84,6 +84,14 @@ class Spacers:
                 with suppress(ApiError):
                     await self._delete(name)
 
+    async def try_one(self) -> str | None:
+        """Why a spacer would be refused, by a dry run that meets every quota and webhook."""
+        try:
+            await self._post(f"{SPACER}-dry-run", next(iter(self._mirror.nodes), "any"), 1, True)
+        except InputError as error:
+            return str(error)
+        return None
+
     async def delete_own(self) -> None:
         """As the process ends."""
         for name in list(self._in_use):
@@ -100,25 +108,27 @@ class Spacers:
         ]
 
     async def _create(self, name: str, node: str, cpus: int) -> ClusterPod:
-        path = f"/api/v1/namespaces/{self.namespace}/pods"
-        manifest = spacer_manifest(name, node, cpus, self.priority_class)
         try:
-            spacer = cluster_pod(decode(await self._api.request("POST", path, manifest), ApiPod))
+            spacer = await self._post(name, node, cpus)
         except InputError as error:
-            status = error.status if isinstance(error, ApiError) else None
-            if status is None or status == HTTPStatus.TOO_MANY_REQUESTS:
+            if isinstance(error, ApiError) and error.status in (None, HTTPStatus.TOO_MANY_REQUESTS):
                 raise self.failed("api_error", f"cannot create a spacer: {error}") from error
-            raise self._refused(f"spacers are refused: {error}") from error
+            self.problem = str(error)
+            self._reservations.pause_steering(None, PAUSE_SECONDS)
+            raise self.failed("refused", f"spacers are refused: {error}") from error
         self.created += 1
-        if not spacer.is_spacer or spacer.request.exclusive_cpus != cpus:
-            raise self._refused("a webhook or a LimitRange changes the containers of spacers")
         self.problem = None
         return spacer
 
-    def _refused(self, problem: str) -> SteeringFailed:
-        self.problem = problem
-        self._reservations.pause_steering(None, PAUSE_SECONDS)
-        return self.failed("refused", problem)
+    async def _post(self, name: str, node: str, cpus: int, dry_run: bool = False) -> ClusterPod:
+        path = f"/api/v1/namespaces/{self.namespace}/pods"
+        manifest = spacer_manifest(name, node, cpus, self.priority_class)
+        query = {"dryRun": "All"} if dry_run else {}
+        reply = await self._api.request("POST", path, manifest, query=query)
+        spacer = cluster_pod(decode(reply, ApiPod))
+        if not spacer.is_spacer or spacer.request.exclusive_cpus != cpus:
+            raise InputError("a webhook or a LimitRange changes the containers of spacers")
+        return spacer
 
     async def _until_admitted(self, spacer: ClusterPod, name: str) -> None:
         def is_recorded() -> bool:

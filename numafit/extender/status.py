@@ -28,13 +28,10 @@ _NO_AUTOSCALER = (
 
 
 async def cluster_report(extender: Extender, query: status.ClusterQuery) -> ClusterReport:
-    settings, reservations, spacers = extender.settings, extender.reservations, extender.spacers
+    settings, reservations = extender.settings, extender.reservations
     problem = extender.follower.api_problem
     report = await status.cluster_report(
         extender.mirror, problem, query, reservations.view, settings.scheduler_name
-    )
-    steering = Steering(
-        spacers.namespace, spacers.priority_class, settings.max_spacer, spacers.problem
     )
     demand = () if query.brief else reservations.fleet.demand.items()
     return replace(
@@ -43,10 +40,17 @@ async def cluster_report(extender: Extender, query: status.ClusterQuery) -> Clus
         predictions=dict(extender.predictions.outcomes),
         reservations=count_reserved(reservations),
         unattended=extender.unattended_pods(),
-        steering=steering if settings.max_spacer else None,
+        steering=steering(extender),
         gangs=tuple(extender.decider.gangs.reports()),
         demand=tuple(Demand(simple_pod(size * 1000), cpus) for size, cpus in demand),
     )
+
+
+def steering(extender: Extender) -> Steering | None:
+    spacers, largest = extender.spacers, extender.settings.max_spacer
+    if not largest:
+        return None
+    return Steering(spacers.namespace, spacers.priority_class, largest, spacers.problem)
 
 
 def count_reserved(reservations: Reservations) -> int:

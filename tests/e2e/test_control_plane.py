@@ -2,11 +2,13 @@
 
 import json
 import time
+import urllib.request
 
 import pytest
 
 from numafit.machine.cpuset import CpuSet
 from tests.lab import objects
+from tests.lab.api import Refused
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.support.programs import fetch, free_port, wait_for
 
@@ -194,6 +196,73 @@ def test_whole_nodes_on_the_wire(cluster):
     cluster.bound(*create(cluster, ["p"], 28, schedulerName="whole"))
     wait_for(lambda: predicted(cluster)["p"][1] == "28-55")
     scheduler.kill()
+
+
+def test_replicas_are_spread_as_the_default_scheduler_would(cluster):
+    service = {"selector": {"app": "api"}, "ports": [{"port": 80}]}
+    path = "/api/v1/namespaces/default/services"
+    cluster.api.call("POST", path, {"metadata": {"name": "api"}, "spec": service})
+    wait_for(lambda: "api" in [each["name"] for each in cluster.report()["services"]])
+    names = create(cluster, ["r0", "r1", "r2"], 1, labels={"app": "api"})
+    assert {node[0] for node in cluster.bound(*names)} == {"a", "b", "c"}
+
+
+def test_a_pod_whose_binding_is_always_refused_starves_no_other(cluster):
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+    policy = {
+        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+        "validations": [{"expression": "object.metadata.name != 'refused'", "message": "never"}],
+    }
+    binding = {"policyName": "deny", "validationActions": ["Deny"]}
+    for plural, spec in (("policies", policy), ("policybindings", binding)):
+        path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"
+        cluster.api.call("POST", path, {"metadata": {"name": "deny"}, "spec": spec})
+
+    def is_in_force():
+        path = "/api/v1/namespaces/default/pods/refused/binding?dryRun=All"
+        with pytest.raises(Refused) as refusal:
+            cluster.api.call(
+                "POST", path, {"metadata": {"name": "refused"}, "target": {"name": "c1"}}
+            )
+        return "never" in str(refusal.value)
+
+    wait_for(is_in_force)
+    # Only one of the two can have the node's empty NUMA node.
+    wishes = {"annotations": NUMA, "nodeSelector": {"kubernetes.io/hostname": "c1"}}
+    create(cluster, ["refused"], 28, **wishes)
+    wait_for(lambda: "never" in objects.why_pending(cluster.api.pod("refused")))
+    wait_for(lambda: cluster.report()["reservations"])  # its retry, which fails in the same words
+    create(cluster, ["starving"], 28, **wishes)
+    wait_for(lambda: objects.node_of(cluster.api.pod("starving")), 60)
+
+
+def test_a_node_that_the_scheduler_knows_first_gets_a_score(cluster):
+    pod = cluster.api.create(objects.pod("p", 4, schedulerName="nobody"))
+    body = json.dumps({"Pod": pod, "NodeNames": ["brand-new"]}).encode()
+    with urllib.request.urlopen(f"http://127.0.0.1:{cluster.verb_port}/prioritize", body) as reply:
+        assert json.load(reply) == [{"Host": "brand-new", "Score": 10}]
+
+
+def test_doctor_fails_while_pods_wait_for_a_scheduler_that_is_down(cluster, numafit):
+    def scheduler_check(*flags):
+        checks = json.loads(numafit("doctor", *flags, "--json").out)["checks"]
+        return next(check for check in checks if check["name"] == "scheduler")
+
+    cluster.scheduler.kill()
+    create(cluster, ["p"], 4)
+    wait_for(lambda: scheduler_check("--url", cluster.url)["status"] == "fail", every=1)
+    assert b"numafit_extender_unattended_pods 1.0" in fetch(f"{cluster.url}/metrics")
+    # Through the API server the status port cannot be reached here, as when its whole pod is down.
+    whole_pod = scheduler_check("--kubeconfig", cluster.plane.kubeconfig)
+    assert (whole_pod["status"], "1 pod waits" in whole_pod["detail"]) == ("fail", True)
+    cluster.scheduler.start()
+    cluster.bound("p")
+    assert scheduler_check("--url", cluster.url)["status"] == "ok"
+
+
+def test_decisions_are_logged(cluster):
+    (node,) = cluster.bound(*create(cluster, ["logged"], 28))
+    assert f"default/logged goes to {node}, CPUs 28-55" in cluster.extender.log.read_text()
 
 
 def test_commands_refuse_clearly(cluster, numafit):

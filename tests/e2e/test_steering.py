@@ -58,24 +58,34 @@ def test_the_studys_pods_are_all_aligned(cluster, numafit):
     assert wait_for(lambda: events_of(cluster, name, "Pinned")) == [
         f"Pinned on {node} to CPUs 4-23, aligned; steered by a spacer of 3 CPUs"
     ]
-    assert "aligned, behind a spacer of 3 CPUs" in numafit("explain", name, "--url", cluster.url).out
+    assert (
+        "aligned, behind a spacer of 3 CPUs" in numafit("explain", name, "--url", cluster.url).out
+    )
     report = cluster.report()
     assert report["predictions"] == {"exact": 6, "wrong": 0}
     assert [demand["cpus"] for demand in report["demand"]] == [120]
     assert metric(cluster, "numafit_spacers_total") == 6
-    wait_for(lambda: metric(cluster, 'numafit_extender_bind_duration_seconds_count{steered="true"}') == 6)
+    wait_for(
+        lambda: metric(cluster, 'numafit_extender_bind_duration_seconds_count{steered="true"}') == 6
+    )
 
 
 def test_an_unpinned_pod_is_bound_and_told_why_it_is_not_pinned(cluster):
     (pod,) = cluster.run(objects.pod("shared", "1500m", annotations={"numafit/require": "numa"}))
     assert pod["status"]["phase"] == "Running"
-    assert "1500m is not a whole number" in wait_for(lambda: events_of(cluster, "shared", "NotPinned"))[0]
+    assert (
+        "1500m is not a whole number"
+        in wait_for(lambda: events_of(cluster, "shared", "NotPinned"))[0]
+    )
 
 
 def test_it_may_create_pods_only_among_the_spacers(cluster):
     def may_create(namespace):
         attributes = {"namespace": namespace, "verb": "create", "resource": "pods"}
-        spec = {"user": "system:serviceaccount:numafit:numafit-scheduler", "resourceAttributes": attributes}
+        spec = {
+            "user": "system:serviceaccount:numafit:numafit-scheduler",
+            "resourceAttributes": attributes,
+        }
         path = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
         return cluster.api.call("POST", path, {"spec": spec})["status"]["allowed"]
 
@@ -171,7 +181,9 @@ def check_one_runs_and_the_other_follows(cluster):
     assert not any(map(objects.node_of, members_of(cluster, second) + members_of(cluster, "huge")))
 
     def waiting():
-        return {gang["name"]: (gang["reason"], gang["reserved"]) for gang in cluster.report()["gangs"]}
+        return {
+            gang["name"]: (gang["reason"], gang["reserved"]) for gang in cluster.report()["gangs"]
+        }
 
     wait_for(lambda: waiting() == {second: ("no_room", 0), "huge": ("no_room", 0)})
     assert cluster.report()["reservations"] == 0

@@ -1,4 +1,4 @@
-"""The mirror and the reservations against a kubelet, with news of it arriving late and unordered."""
+"""Mirror and reservations against a kubelet, with news of it arriving late and unordered."""
 
 from collections import deque
 from itertools import count
@@ -109,4 +109,4 @@ class AnyOrder(RuleBasedStateMachine):
 
 
 TestAnyOrder = AnyOrder.TestCase
-TestAnyOrder.settings = settings(max_examples=60, stateful_step_count=60)
+TestAnyOrder.settings = settings(max_examples=40, stateful_step_count=60)

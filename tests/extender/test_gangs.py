@@ -8,7 +8,13 @@ from tests.support.views import Fed, pod
 
 
 def member(name, size=4, cpu=20, gang="job", **more):
-    return pod(name, cpu, labels={"numafit/gang": gang}, annotations={"numafit/gang-size": str(size)}, **more)
+    return pod(
+        name,
+        cpu,
+        labels={"numafit/gang": gang},
+        annotations={"numafit/gang-size": str(size)},
+        **more,
+    )
 
 
 def with_gang(*nodes, count=4, **options):
@@ -28,7 +34,12 @@ def test_the_first_member_reserves_for_all():
     fed, members = with_gang()
     assert fed.node_for(members[0])
     assert len(fed.reservations.by_pod) == 4
-    assert sorted(map(fed.node_for, members[1:])) in (list("abb"), list("aab"), list("bcc"), list("acc"))
+    assert sorted(map(fed.node_for, members[1:])) in (
+        list("abb"),
+        list("aab"),
+        list("bcc"),
+        list("acc"),
+    )
 
 
 def test_too_few_members_take_nothing():

@@ -35,7 +35,9 @@ def metric(cluster, series):
 def events_of(cluster, name, reason):
     events = cluster.api.get("/api/v1/namespaces/default/events")["items"]
     uid = cluster.api.pod(name)["metadata"]["uid"]
-    return [e["message"] for e in events if (e["involvedObject"]["uid"], e["reason"]) == (uid, reason)]
+    return [
+        e["message"] for e in events if (e["involvedObject"]["uid"], e["reason"]) == (uid, reason)
+    ]
 
 
 def run_bursts(cluster, bursts, seed=1, kill_in=None):
@@ -49,7 +51,9 @@ def run_bursts(cluster, bursts, seed=1, kill_in=None):
         while running and sum(running.values()) + sum(sizes) > capacity:
             leaving.append(rng.choice(sorted(running)))
             del running[leaving[-1]]
-        spacers = cluster.api.watch(f"/api/v1/namespaces/{SPACERS}/pods?watch=1&resourceVersion=0&timeoutSeconds=20")
+        spacers = cluster.api.watch(
+            f"/api/v1/namespaces/{SPACERS}/pods?watch=1&resourceVersion=0&timeoutSeconds=20"
+        )
         for index, (name, size) in enumerate(new.items()):
             cluster.api.create(objects.pod(name, size))
             for old in leaving[index::BURST]:
