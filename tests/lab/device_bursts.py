@@ -150,13 +150,16 @@ def _wait_for_kubelets(cluster):
 def _counting_rejections(api, counts):
     """By a watch on every namespace, since a rejected spacer is deleted at once."""
     reasons = {}
-    events = api.watch("/api/v1/pods?watch=1&resourceVersion=0&fieldSelector=status.phase%3DFailed")
+    # Bookmarks keep a watch that finds nothing from timing out.
+    query = "watch=1&resourceVersion=0&allowWatchBookmarks=1&fieldSelector=status.phase%3DFailed"
+    events = api.watch(f"/api/v1/pods?{query}")
 
     def follow():
         with suppress(OSError, ValueError, http.client.HTTPException):
             for line in events:
-                pod = json.loads(line)["object"]
-                reasons[pod["metadata"]["uid"]] = pod["status"].get("reason")
+                if (event := json.loads(line))["type"] != "BOOKMARK":
+                    pod = event["object"]
+                    reasons[pod["metadata"]["uid"]] = pod["status"].get("reason")
 
     connection = socket.fromfd(events.fileno(), socket.AF_INET, socket.SOCK_STREAM)
     thread = threading.Thread(target=follow, daemon=True)
