@@ -1,15 +1,18 @@
 """The cluster's page in Chromium, against a real control plane, extender and agents."""
 
+import json
 import re
+from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.bench_extender import stand_in
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.pretend_kubelets import pretend_kubelets
 from tests.support.browser import check_every_screen, screenshot
-from tests.support.programs import fetch_json, wait_for
+from tests.support.programs import NUMAFIT, fetch_json, free_port, running, wait_for
 
 SOLVER = {"numafit/workload": "solver"}
 
@@ -122,3 +125,42 @@ def test_a_stopped_agent_makes_the_cluster_less_known(page, cluster):
     expect(page.locator("#figures")).to_contain_text("≥ 0split3pods unknown")
     expect(page.locator("#notes")).to_contain_text("agentless, busy")
     expect(tile(page, "busy")).to_contain_text("pods unknown")
+
+
+@contextmanager
+def observing_stand_ins(nodes, folder):
+    """A real observer, of a pretend API server and agents. Every 50th node has no agent."""
+    with stand_in("cluster", nodes, 6) as (port, _):
+        server, status = f"http://127.0.0.1:{port}", free_port()
+        kubeconfig = {
+            "clusters": [{"name": "c", "cluster": {"server": server}}],
+            "users": [{"name": "c", "user": {}}],
+            "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
+            "current-context": "c",
+        }
+        (folder / "kubeconfig").write_text(json.dumps(kubeconfig))
+        agents = [f"--agent=n{n}={server}/n{n}" for n in range(nodes) if n % 50]
+        flags = [f"--kubeconfig={folder / 'kubeconfig'}", f"--port={status}", *agents]
+        with running([*NUMAFIT, "observer", *flags]):
+            wait_for(lambda: fetch_json(f"http://127.0.0.1:{status}/readyz"), 120)
+            yield f"http://127.0.0.1:{status}"
+
+
+def test_1000_nodes_are_all_shown_and_can_be_searched(page, tmp_path):
+    with observing_stand_ins(1000, tmp_path) as url:
+        cluster = fetch_json(f"{url}/v1/cluster?brief=true&worst=10000")
+        split, least_bad = cluster["worst_pods"], cluster["worst_pods"][-1]["pod"]
+        page.goto(url)
+        expect(page.locator("#nodes .tile")).to_have_count(1000)
+        expect(page.locator("#worst")).to_contain_text(f"Showing 20 of {len(split):,}")
+        check_every_screen(page, "fleet")
+        page.locator("#worst").get_by_text("Show more").click()
+        expect(page.locator("#worst tbody tr")).to_have_count(100)
+        page.get_by_label("Try a pod of").fill("16")
+        tile(page, "n7").click()
+        expect(page.locator("#detail")).to_contain_text("A pod of 16 CPUs")
+        check_every_screen(page, "fleet-size")
+        page.get_by_label("Search").fill("n999")
+        expect(page.locator("#nodes .tile")).to_have_count(1)
+        page.get_by_label("Search").fill(least_bad)
+        expect(page.locator("#worst tbody tr")).to_have_count(1)

@@ -30,7 +30,7 @@ ORDER = [
 
 def test_the_manual(tmp_path):
     if not is_in_own_network():
-        run_in_own_network(__file__, tmp_path)
+        run_in_own_network(__file__)
         return
 
     pages = sorted(

@@ -53,6 +53,7 @@ def test_250_pods_can_be_searched_and_names_stay_text(page, crowded):
     page.goto(crowded.url)
     expect(page.locator(".cpu")).to_have_count(384)
     expect(page.locator("#pods")).to_contain_text("Showing 20 of 250")
+    expect(page.locator("#history")).to_contain_text("Showing 20 of 62")
     check_every_screen(page, "crowded")
     for _ in range(2):
         page.locator("#pods").get_by_text("Show more").click()

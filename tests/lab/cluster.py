@@ -9,10 +9,11 @@ from tests.support.programs import NUMAFIT, fetch, fetch_json, free_port, wait_f
 
 
 class Cluster:
-    def __init__(self, plane, steer=False):
+    def __init__(self, plane, steer=False, installed=None):
+        """`installed` is the chart's documents, if Helm has created them already."""
         self.plane, self.api, self.machines = plane, plane.api, {}
         values = chart.EVERYTHING | {"scheduler": chart.EVERYTHING["scheduler"] | {"steer": steer}}
-        self.documents = list(map(self.api.create, chart.render(values)))
+        self.documents = installed or list(map(self.api.create, chart.render(values)))
         self.kubeconfig = plane.account_kubeconfig("numafit", "numafit-scheduler")
         self.verb_port, self.status_port = free_port(), free_port()
         self.url = f"http://127.0.0.1:{self.status_port}"

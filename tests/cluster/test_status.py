@@ -1,0 +1,52 @@
+"""What `/v1/cluster` promises and counts."""
+
+import asyncio
+
+import pytest
+
+from numafit.cluster.status import ClusterQuery, cluster_report
+from numafit.kube.selectors import Taint
+from tests.support.views import Fed, pod
+
+
+def report(fed, **query):
+    view = fed.reservations.view
+    return asyncio.run(cluster_report(fed.mirror, None, ClusterQuery(**query), view, "numafit"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"cordoned": True}, "cordoned"),
+        ({"ready": False}, "not ready"),
+        ({"taints": (Taint("gpu", "NoSchedule"),)}, "tainted"),
+        ({"max_pods": 0}, "too many pods"),
+        ({"memory_bytes": 0}, "no memory left"),
+    ],
+)
+def test_a_node_that_takes_no_pod_promises_none(change, cause):
+    fed = Fed("a")
+    fed.add_node("a", **change)
+    (node,) = report(fed, cpus=3).nodes
+    assert (node.largest_aligned, node.unschedulable, node.next_pod.refused) == (0, cause, cause)
+    (node,) = report(fed, tolerate=True).nodes
+    assert node.largest_aligned == (55 if cause == "tainted" else 0)
+
+
+def test_a_steered_offer_says_so():
+    (node,) = report(Fed("a", max_spacer=8), cpus=4).nodes
+    assert (str(node.next_pod.placement.cpus), node.next_pod.spacers) == ("4-7", (3,))
+
+
+def test_who_counts_as_waiting():
+    fed = Fed("a")
+    for name, cpu, scheduler in (
+        ("ours", "100m", "numafit"),
+        ("pinned", 4, "default-scheduler"),
+        ("web", "100m", "default-scheduler"),
+    ):
+        fed.bind(pod(name, cpu, schedulerName=scheduler), None, unscheduled="no room")
+    fed.bind(pod("new", 4), None, created=fed.now)
+    assert [each.pod for each in report(fed).waiting_pods] == ["default/ours", "default/pinned"]
+    fed.wait(11)
+    assert report(fed).waiting_pods[-1].reason == "Its scheduler, numafit, has not answered."
