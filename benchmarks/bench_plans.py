@@ -23,9 +23,9 @@ SEEDS = range(11, 16)
 REPLICAS = 5
 
 
-def scattered(nodes: int, most_pods: int) -> ClusterReport:
+def scattered(nodes: int, most_pods: int, seed: int) -> ClusterReport:
     """Milan nodes with a few pods each, two in three of them pinned, in workloads of five."""
-    chance, names = random.Random(nodes), [f"node-{number}" for number in range(nodes)]
+    chance, names = random.Random(seed), [f"node-{number}" for number in range(nodes)]
     fed = Fed(*names, topology=MILAN, reservedSystemCPUs="0,64")
     templates = [running("", cpus, "8Gi") for cpus in (4, 8, 16, 16, "2500m", "6500m")]
     for name in names:
@@ -47,13 +47,15 @@ def scattered(nodes: int, most_pods: int) -> ClusterReport:
     return fed.report()
 
 
-def compaction(nodes: int, most_pods: int) -> tuple[float, str]:
-    cluster = scattered(nodes, most_pods)
-    gc.collect()
-    began = time.process_time()
-    plan = compact(cluster, Rules(), {})
-    seconds = time.process_time() - began
-    return seconds, f"{seconds:.1f} s of CPU to empty {len(plan.emptied)} of {nodes}"
+def compaction(nodes: int, most_pods: int, seeds: range) -> tuple[float, str]:
+    seconds, emptied = [], []
+    for seed in seeds:
+        cluster = scattered(nodes, most_pods, seed)
+        gc.collect()
+        began = time.process_time()
+        emptied.append(len(compact(cluster, Rules(), {}).emptied))
+        seconds.append(time.process_time() - began)
+    return mean(seconds), f"{mean(seconds):.2f} s of CPU to empty {mean(emptied):.0f} of {nodes}"
 
 
 def split_left(max_spacer: int) -> tuple[float, str]:
@@ -71,8 +73,8 @@ def split_left(max_spacer: int) -> tuple[float, str]:
 def main() -> None:
     report = Report(f"Plans: simulation, seeds {SEEDS[0]} to {SEEDS[-1]}")
     for name, most_pods in (("a sparse", 4), ("a crowded", 24)):
-        small, small_detail = compaction(500, most_pods)
-        large, large_detail = compaction(5000, most_pods)
+        small, small_detail = compaction(500, most_pods, SEEDS)
+        large, large_detail = compaction(5000, most_pods, SEEDS[:1])
         what = f"compacting {name} cluster, 5,000 nodes to 500"
         report.at_most(what, large / small, 20, "×", f"{small_detail}; {large_detail}")
     for name, max_spacer, most in (("node choice", 0, 50), ("steering", MAX_SPACER_CPUS, 15)):

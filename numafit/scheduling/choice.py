@@ -9,6 +9,7 @@ from msgspec import Struct
 from numafit.scheduling.fit import UNPREDICTED, Fit, fit_by_cpus, fit_of
 from numafit.scheduling.fleet import Fleet
 from numafit.scheduling.node_state import NodeState
+from numafit.scheduling.preferences import Replicas
 from numafit.scheduling.ranking import PendingPod, Rank, Ranking
 from numafit.scheduling.refusals import why_refused
 
@@ -117,13 +118,24 @@ class _Search:
 
     def _likely(self, allowed: Collection[str]) -> Iterator[NodeState]:
         fleet, pod = self._fleet, self._pod
-        names = fleet.likely_to_align(pod.request.exclusive_cpus)
-        nodes = (fleet.nodes[name] for name in names if name in allowed)
-        roomy = (node for node in nodes if self.ranking.best_fit(node)[1])
-        if (replicas := pod.replicas) is None:
+        names = fleet.likely_to_align(pod.request.exclusive_cpus, pod.needs)
+        roomy = (fleet.nodes[name] for name in names if name in allowed)
+        if pod.replicas is None:
             return roomy
-        sample = islice(roomy, REPLICA_SAMPLE)
-        return iter(sorted(sample, key=lambda node: replicas.near(node.name, node.zone)))
+        return self._far_from(pod.replicas, islice(roomy, REPLICA_SAMPLE))
+
+    def _far_from(self, replicas: Replicas, nodes: Iterator[NodeState]) -> Iterator[NodeState]:
+        """The furthest first. A node that no other could beat need not wait for the sort."""
+        zones, least = self._fleet.zones, 0.0
+        if zones.total() == len(self._fleet.nodes):
+            least = min((replicas.by_zone.get(zone, 0.0) for zone in zones), default=0.0)
+        nearer = []
+        for node in nodes:
+            if replicas.near(node.name, node.zone) <= least:
+                yield node
+            else:
+                nearer.append(node)
+        yield from sorted(nearer, key=lambda node: replicas.near(node.name, node.zone))
 
     def _predicted_first(self, allowed: Collection[str]) -> Iterator[NodeState]:
         unpredicted = []

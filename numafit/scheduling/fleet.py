@@ -7,7 +7,7 @@ changed node is sorted in once, whatever sizes of pod there are, and a choice re
 import math
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Literal, TypeVar
 
@@ -18,6 +18,7 @@ from numafit.scheduling.node_state import NodeState
 
 T = TypeVar("T")
 Strategy = Literal["pack", "spread"]
+_Row = tuple[float, str, tuple[int, int]]  # how much a node has available, its name, and of what
 
 LARGEST_SIZE = 4096  # CPUs; a larger pod fits no machine, and is not counted as demand
 
@@ -35,8 +36,8 @@ class Fleet:
         self.alignable: dict[str, Sizes] = {}  # by node: the demanded sizes that it could align
         self.aligning = Counter[int]()  # by size: the open nodes that could align it
         self._demanded: Sizes = 0
-        self._by_sizes: list[tuple[Sizes, float, str]] = []
-        self._by_available: list[tuple[float, str]] = []
+        self._by_sizes: list[tuple[Sizes, _Row]] = []
+        self._by_available: list[_Row] = []
         self._is_sorted = True
 
     def put(self, node: NodeState) -> None:
@@ -73,24 +74,33 @@ class Fleet:
         """Euclidean, with each axis divided by the largest node's capacity."""
         return math.hypot(millicpus / self.scale[0], memory_bytes / self.scale[1])
 
-    def likely_to_align(self, size: int) -> Iterator[str]:
-        """To pack, first those with the least aligned room to lose; to spread, the emptiest."""
+    def likely_to_align(self, size: int, needs: tuple[int, int]) -> Iterator[str]:
+        """Those with the CPU and memory available that the pod `needs`.
+
+        To pack, first those with the least aligned room to lose; to spread, the emptiest.
+        """
         self.sort()
         wanted = 1 << size if size <= LARGEST_SIZE else 0
+        cpus, memory = needs
+        rows: Iterable[_Row]
         if self.strategy == "spread":
-            emptiest = (name for _, name in reversed(self._by_available))
-            return (name for name in emptiest if not size or self.alignable[name] & wanted)
-        if not size:
-            return (name for _, name in self._by_available)
-        rows = islice(self._by_sizes, bisect_left(self._by_sizes, (wanted,)), None)
-        return (name for sizes, _, name in rows if sizes & wanted)
+            rows = reversed(self._by_available)
+            rows = (row for row in rows if not size or self.alignable[row[1]] & wanted)
+        elif size:
+            by_sizes = islice(self._by_sizes, bisect_left(self._by_sizes, (wanted,)), None)
+            rows = (row for sizes, row in by_sizes if sizes & wanted)
+        else:
+            # A node with less available than this is short of CPU or of memory.
+            first = bisect_left(self._by_available, (self.distance(*needs),))
+            rows = islice(self._by_available, first, None)
+        return (name for _, name, left in rows if left[0] >= cpus and left[1] >= memory)
 
     def emptiest_and_fullest(self) -> Iterator[str]:
         """Every node, from both ends in turn."""
         self.sort()
         rows = self._by_available
         in_turn = chain.from_iterable(zip(reversed(rows), rows, strict=True))
-        return (name for _, name in islice(in_turn, len(rows)))
+        return (name for _, name, _ in islice(in_turn, len(rows)))
 
     def sort(self) -> None:
         """Index afresh, if a new size of pod or of node has changed every key."""
@@ -106,9 +116,13 @@ class Fleet:
         self.aligning = Counter()
         for sizes, count in open_nodes.items():
             self.aligning.update(dict.fromkeys(each_size(sizes), count))
-        self._by_available = sorted((self.distance(*n.available), n.name) for n in nodes)
-        self._by_sizes = sorted((self.alignable[row[1]], *row) for row in self._by_available)
+        self._by_available = sorted(map(self._row, nodes))
+        self._by_sizes = sorted((self.alignable[row[1]], row) for row in self._by_available)
         self._is_sorted = True
+
+    def _row(self, node: NodeState) -> _Row:
+        available = node.available
+        return self.distance(*available), node.name, available
 
     def _sizes_of(self, node: NodeState) -> Sizes:
         if node.model is None or node.free is None or node.model.standing_doubts:
@@ -125,9 +139,9 @@ class Fleet:
             self.zones[node.zone] += 1
         if self._is_sorted:
             sizes = self.alignable[node.name] = self._sizes_of(node)
-            row = self.distance(*node.available), node.name
+            row = self._row(node)
             insort(self._by_available, row)
-            insort(self._by_sizes, (sizes, *row))
+            insort(self._by_sizes, (sizes, row))
             for size in each_size(sizes if node.is_open else 0):
                 self.aligning[size] += 1
 
@@ -138,9 +152,9 @@ class Fleet:
             _count_down(self.zones, node.zone)
         if self._is_sorted:
             sizes = self.alignable.pop(node.name)
-            row = self.distance(*node.available), node.name
+            row = self._row(node)
             del self._by_available[bisect_left(self._by_available, row)]
-            del self._by_sizes[bisect_left(self._by_sizes, (sizes, *row))]
+            del self._by_sizes[bisect_left(self._by_sizes, (sizes, row))]
             for size in each_size(sizes if node.is_open else 0):
                 self.aligning[size] -= 1
 

@@ -105,6 +105,8 @@ def command(
     given_times = median_run_times(summarize(samples.all()))
 
     def make(report: ClusterReport, rules: Rules, run_times: RunTimes) -> Plan:
+        if not report.scheduler:
+            raise InputError("plans need numafit's scheduler: set scheduler.enabled in the chart")
         if node is not None:
             return recover(report, rules, node, evicting=apply)
         if kind == "compact":
