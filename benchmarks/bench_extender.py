@@ -36,7 +36,9 @@ def stand_in(kind: str, *sizes: int) -> Iterator[tuple[int, int]]:
 
 
 @contextmanager
-def extender(kubeconfig: Path, agents_port: int, nodes: int) -> Iterator[tuple[int, int]]:
+def extender(
+    kubeconfig: Path, agents_port: int, nodes: int, *flags: str
+) -> Iterator[tuple[int, int]]:
     port, status = free_port(), free_port()
     agents = [f"--agent=n{n}=http://127.0.0.1:{agents_port}/n{n}" for n in range(nodes)]
     command = [
@@ -49,7 +51,7 @@ def extender(kubeconfig: Path, agents_port: int, nodes: int) -> Iterator[tuple[i
         "--status-port",
         status,
     ]
-    with running([*command, *agents], stderr=subprocess.DEVNULL) as process:
+    with running([*command, *flags, *agents], stderr=subprocess.DEVNULL) as process:
         wait_for(lambda: fetch(f"http://127.0.0.1:{status}/readyz"), 180, every=0.5)
         yield port, process.pid
         report = fetch_json(f"http://127.0.0.1:{status}/v1/cluster?brief=true")
@@ -99,7 +101,7 @@ def cpu_per_call(port: int, pid: int, bodies: list[bytes]) -> float:
     return (cpu_seconds(pid) - before) / len(bodies)
 
 
-def scale(report: Report, nodes: int = 5000) -> None:
+def scale(report: Report, limit: float, *flags: str, nodes: int = 5000) -> None:
     rng, names = random.Random(0), [f"n{n}" for n in range(nodes)]
 
     def bodies(start: int) -> list[bytes]:
@@ -120,22 +122,23 @@ def scale(report: Report, nodes: int = 5000) -> None:
             "current-context": "x",
         }
         (kubeconfig := Path(folder, "kubeconfig")).write_text(json.dumps(config))
-        with extender(kubeconfig, port, nodes) as ours:
+        with extender(kubeconfig, port, nodes, *flags) as ours:
             batches = (bodies(n * CALLS) for n in range(5))
             rounds = [
                 [cpu_per_call(*server, batch) for server in (ours, bare)] for batch in batches
             ]
             memory = psutil.Process(ours[1]).memory_info().rss
     cost, baseline = map(median, zip(*rounds, strict=True))
-    report.at_most(
-        "CPU of /select, to parsing and answering", cost / baseline, 4, "×", f"{cost * 1000:.2f} ms"
-    )
+    what = " ".join(("CPU of /select", *flags))
+    detail = f"{cost * 1000:.2f} ms, to {baseline * 1000:.2f} for parsing and answering"
+    report.at_most(what, cost / baseline, limit, "×", detail)
     report.at_most("memory with 5,000 nodes and 50,000 pods", memory / 2**20, 400, " MiB")
 
 
 def main() -> None:
     report = Report("The extender")
-    scale(report)
+    scale(report, 4)
+    scale(report, 6, "--steer")
     for nodes in (100, 1000):
         throughput(report, nodes)
     report.finish()

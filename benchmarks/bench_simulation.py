@@ -1,37 +1,55 @@
-"""Our rule on the six scenarios: `python -m benchmarks.bench_simulation [SEED...]`."""
+"""Our rule on six scenarios and a trace: `python -m benchmarks.bench_simulation [SEED...]`."""
 
 import json
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mean
 
 from benchmarks.report import Report
-from benchmarks.scenarios import FLEETS, scenario
+from benchmarks.scenarios import FLEETS, TARGETS, UNCORE, Target, production, scenario
 from numafit.inputs.scenario import parse_scenario
 from numafit.simulation.policies import DEFAULT, OURS
+from numafit.simulation.results import Summary
 from numafit.simulation.run import simulate
+from tests.support.inputs import CORPUS
 from tests.support.programs import NUMAFIT
 
+SEEDS = [11, 12, 13, 14, 15]  # not those that the weights were chosen on
+TRACE = CORPUS / "production/openb_pod_list_default.csv"
 
-def quality(report: Report, name: str, seeds: list[int]) -> None:
-    scenarios = [parse_scenario(scenario(name, seed))[0] for seed in seeds]
-    ours, stock = (
-        [simulate(one, policy).summary for one in scenarios] for policy in (OURS, DEFAULT)
-    )
-    split, theirs = (100 * mean(s.split_ratio for s in side) for side in (ours, stock))
-    nodes, their_nodes = (mean(s.mean_nodes_in_use for s in side) for side in (ours, stock))
-    detail = f"on {nodes:.1f} nodes; {DEFAULT} {theirs:.1f}% on {their_nodes:.1f}"
-    report.at_most(f"{name}, split", split, 100 * FLEETS[name].most_split, "%", detail)
-    report.at_most("    rejected", sum(s.rejected for s in ours), 0, "")
-    report.at_most("    unplaced", 100 * mean(s.unplaced / s.pods for s in ours), 0.5, "%")
-    report.at_most(
-        "    largest unplaced", 100 * mean(s.largest_unplaced_ratio for s in ours), 2, "%"
-    )
-    if name == "milan-uncore":
-        report.at_most("    nodes in use", nodes, 43, "")
+
+def quality(
+    report: Report, name: str, documents: list[object], targets: Sequence[Target | None]
+) -> None:
+    scenarios = [parse_scenario(document)[0] for document in documents]
+    stock = [simulate(one, DEFAULT).summary for one in scenarios]
+    report.note(f"{name}, {DEFAULT}: {described(stock)}")
+    for steer, target in zip((False, True), targets, strict=True):
+        ours = [simulate(one, steer=steer).summary for one in scenarios]
+        report.note(f"{name}, {'steering' if steer else 'node choice'}: {described(ours)}")
+        if target is None:
+            continue
+        report.at_most(
+            "    split", 100 * mean(s.split_ratio for s in ours), 100 * target.split, "%"
+        )
+        if target.nodes:
+            report.at_most("    nodes", mean(s.mean_nodes_in_use for s in ours), target.nodes, "")
+        report.at_most("    rejected", sum(s.rejected for s in ours), 0, "")
+        report.at_most("    unplaced", 100 * mean(s.unplaced / s.pods for s in ours), 0.5, "%")
+        largest = 100 * mean(s.largest_unplaced_ratio for s in ours)
+        report.at_most("    largest unplaced", largest, 2, "%")
+
+
+def described(summaries: list[Summary]) -> str:
+    split = mean(s.split_ratio for s in summaries)
+    nodes = mean(s.mean_nodes_in_use for s in summaries)
+    steered = mean(s.steered / s.pods for s in summaries)
+    unplaced = mean(s.unplaced / s.pods for s in summaries)
+    return f"{split:.2%} split on {nodes:.1f} nodes, {steered:.0%} steered, {unplaced:.2%} unplaced"
 
 
 def command_seconds(document: object, policy: str, times: int = 3) -> float:
@@ -48,16 +66,15 @@ def command_seconds(document: object, policy: str, times: int = 3) -> float:
 
 
 def main() -> None:
-    seeds = [int(seed) for seed in sys.argv[1:]] or [
-        11,
-        12,
-        13,
-        14,
-        15,
-    ]  # not those it was tuned on
+    seeds = [int(seed) for seed in sys.argv[1:]] or SEEDS
     report = Report(f"Simulation: means of seeds {', '.join(map(str, seeds))}")
     for name in FLEETS:
-        quality(report, name, seeds)
+        quality(report, name, [scenario(name, seed) for seed in seeds], TARGETS[name])
+    if TRACE.exists():
+        quality(report, "openb", [production(TRACE)], TARGETS["openb"])
+        quality(report, "openb with the uncore option", [production(TRACE, UNCORE)], (None, None))
+    else:
+        report.note(f"openb is skipped: there is no {TRACE}")
     ours, stock = (
         command_seconds(scenario("milan", seeds[0]), policy) for policy in (OURS, DEFAULT)
     )

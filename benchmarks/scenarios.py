@@ -1,5 +1,6 @@
 """The placement benchmark's six scenarios: `python -m benchmarks.scenarios DIRECTORY SEED`."""
 
+import csv
 import json
 import math
 import random
@@ -16,7 +17,6 @@ class Fleet(NamedTuple):
     kubelet: dict[str, object]
     load: float
     weight_by_size: dict[int, int]
-    most_split: float  # the target
 
 
 SHAPE_KEYS = ("packages", "numa_per_package", "l3_per_numa", "cores_per_l3", "threads")
@@ -27,12 +27,29 @@ MILAN, C2D = (2, 1, 4, 8, 2), (2, 1, 7, 4, 1)
 UNCORE = {"cpuManagerPolicyOptions": {"prefer-align-cpus-by-uncorecache": "true"}}
 SINGLE_NUMA = {"reservedSystemCPUs": "0,128", "topologyManagerPolicy": "single-numa-node"}
 FLEETS = {
-    "milan": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64"}, 0.75, LARGE, 0.005),
-    "c2d": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, SMALL, 0.01),
-    "milan-small": Fleet(8, MILAN, {"reservedSystemCPUs": "0,64"}, 0.70, LARGE, 0.1),
-    "milan-uncore": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64", **UNCORE}, 0.85, LARGE, 0.001),
-    "nps4-single-numa": Fleet(50, (2, 4, 2, 8, 2), SINGLE_NUMA, 0.80, LARGE, 0.001),
-    "c2d-even": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, EVEN, 0.53),
+    "milan": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64"}, 0.75, LARGE),
+    "c2d": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, SMALL),
+    "milan-small": Fleet(8, MILAN, {"reservedSystemCPUs": "0,64"}, 0.70, LARGE),
+    "milan-uncore": Fleet(50, MILAN, {"reservedSystemCPUs": "0,64", **UNCORE}, 0.85, LARGE),
+    "nps4-single-numa": Fleet(50, (2, 4, 2, 8, 2), SINGLE_NUMA, 0.80, LARGE),
+    "c2d-even": Fleet(50, C2D, {"reservedSystemCPUs": "0"}, 0.75, EVEN),
+}
+
+
+class Target(NamedTuple):
+    split: float  # the most, as a share of the placed pods
+    nodes: float | None = None  # the most in use
+
+
+# By scenario: for choosing nodes alone, and with steering.
+TARGETS = {
+    "milan": (Target(0.005), Target(0.0005, 37)),
+    "c2d": (Target(0.01), Target(0.0005, 40)),
+    "milan-small": (Target(0.1), Target(0.005, 8)),
+    "milan-uncore": (Target(0.001, 43), Target(0.0005, 41)),
+    "nps4-single-numa": (Target(0.001), Target(0.0005, 34)),
+    "c2d-even": (Target(0.53), Target(0.001, 42)),
+    "openb": (None, Target(0.001, 7.5)),
 }
 
 
@@ -52,6 +69,24 @@ def scenario(name: str, seed: int, pods: int = 4000, nodes: int | None = None) -
         {"at": at, "add": f"pod-{n}", "cpu": size, "memory": f"{gib}Gi", "runs_for": runs_for}
         for n, (at, size, gib, runs_for) in enumerate(stream)
     ]
+    return {"nodes": [group], "commands": commands}
+
+
+def production(trace: Path, kubelet: dict[str, object] | None = None) -> dict[str, Any]:
+    """Alibaba's `openb` pod list, with its real arrivals, lifetimes and CPU requests.
+
+    The rest is assumed: every pod is pinned, has 2 GiB a CPU, and runs on one of nine Milan nodes.
+    """
+    with trace.open(newline="") as file:
+        rows = sorted(csv.DictReader(file), key=lambda row: float(row["creation_time"]))
+    commands = []
+    for row in rows:
+        at, cpus = float(row["creation_time"]), math.ceil(int(row["cpu_milli"]) / 1000)
+        if (runs_for := float(row["deletion_time"]) - at) > 0:
+            size = {"cpu": cpus, "memory": f"{2 * cpus}Gi"}
+            commands.append({"at": at, "add": f"pod-{len(commands)}", **size, "runs_for": runs_for})
+    (group,) = scenario("milan", 0, pods=0, nodes=9)["nodes"]
+    group["kubelet"] |= kubelet or {}
     return {"nodes": [group], "commands": commands}
 
 

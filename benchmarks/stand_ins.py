@@ -89,6 +89,7 @@ def serve_cluster(port: int, nodes: int, pods_per_node: int) -> None:
     made = {f"n{n}": node_with_pods(f"n{n}", pods_per_node) for n in range(nodes)}
     listed = {
         "nodes": [encode(objects.node(name, 126)) for name in made],
+        "services": [],
         "pods": [one for _, pods in made.values() for one in pods],
     }
 

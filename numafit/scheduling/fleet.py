@@ -34,7 +34,7 @@ class Fleet:
         self.demand: dict[int, int] = {}  # by size of pod: the CPUs that such pods have asked for
         self.scale = 1, 1  # the largest node's CPU and memory
         self.alignable: dict[str, Sizes] = {}  # by node: the demanded sizes that it could align
-        self.aligning = Counter[int]()  # by size: the open nodes that could align it
+        self.aligning = Counter[int]()  # by size: the nodes that offer room to align it
         self._demanded: Sizes = 0
         self._by_sizes: list[tuple[Sizes, _Row]] = []
         self._by_available: list[_Row] = []
@@ -112,7 +112,7 @@ class Fleet:
             max((node.allocatable.memory for node in nodes), default=0) or 1,
         )
         self.alignable = {node.name: self._sizes_of(node) for node in nodes}
-        open_nodes = Counter(self.alignable[node.name] for node in nodes if node.is_open)
+        open_nodes = Counter(self.alignable[node.name] for node in nodes if self._offers_room(node))
         self.aligning = Counter()
         for sizes, count in open_nodes.items():
             self.aligning.update(dict.fromkeys(each_size(sizes), count))
@@ -123,6 +123,11 @@ class Fleet:
     def _row(self, node: NodeState) -> _Row:
         available = node.available
         return self.distance(*available), node.name, available
+
+    def _offers_room(self, node: NodeState) -> bool:
+        """Steering can keep room for large pods on the nodes in use, so as to need no others."""
+        is_spare = self.steers and self.strategy == "pack" and node.is_unused
+        return node.is_open and not is_spare
 
     def _sizes_of(self, node: NodeState) -> Sizes:
         if node.model is None or node.free is None or node.model.standing_doubts:
@@ -142,7 +147,7 @@ class Fleet:
             row = self._row(node)
             insort(self._by_available, row)
             insort(self._by_sizes, (sizes, row))
-            for size in each_size(sizes if node.is_open else 0):
+            for size in each_size(sizes if self._offers_room(node) else 0):
                 self.aligning[size] += 1
 
     def _take_out(self, node: NodeState) -> None:
@@ -155,7 +160,7 @@ class Fleet:
             row = self._row(node)
             del self._by_available[bisect_left(self._by_available, row)]
             del self._by_sizes[bisect_left(self._by_sizes, (sizes, row))]
-            for size in each_size(sizes if node.is_open else 0):
+            for size in each_size(sizes if self._offers_room(node) else 0):
                 self.aligning[size] -= 1
 
 

@@ -50,6 +50,11 @@ class NodeState(Struct, frozen=True, kw_only=True, gc=False):
             min(self.unrequested.memory, self.allocatable.memory - self.used.memory),
         )
 
+    @property
+    def is_unused(self) -> bool:
+        """It could pin CPUs, and has pinned none."""
+        return bool(self.model and self.free and self.free.cpus.mask == self.model.pinnable)
+
     def fits(self, pod: PodRequest) -> bool:
         """By requests, as kube-scheduler counts."""
         return self.pod_slots > 0 and pod.resources.fits_in(self.unrequested)

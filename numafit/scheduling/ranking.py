@@ -27,8 +27,10 @@ class Weights(NamedTuple):
 
 
 # Steering can align most of what is left of a node, so it can afford to pack more tightly.
-NODE_CHOICE = Weights(0.0075, 0.025, 0, 0.02, scarcity=0.8, plenty=0.03)
-STEERING = Weights(0.03, 0.05, 0.004, 0.02, scarcity=0.8, plenty=0.03)
+NODE_CHOICE = Weights(
+    best_fit=0.0075, opening=0.025, spacer=0, binding=0.02, scarcity=0.8, plenty=0.03
+)
+STEERING = Weights(best_fit=0.12, opening=0.5, spacer=0.008, binding=0, scarcity=0.8, plenty=0.03)
 
 
 class PendingPod(Struct, frozen=True):
@@ -90,7 +92,7 @@ class Ranking(Struct, frozen=True):
         if self.spreads or alignment.approximate:  # packing on a guess is what causes rejections
             # A node that is short of room is best when it is least short, whatever the strategy.
             cost = -cost if has_headroom else cost
-        elif pod.request.exclusive_cpus and _has_no_pinned_pod(node):
+        elif pod.request.exclusive_cpus and node.is_unused:
             cost += weights.opening
         if fit.spacer:
             cost += weights.spacer
@@ -128,7 +130,3 @@ class Ranking(Struct, frozen=True):
             loss, gain = self.worth[size]
             cost += loss if before >> size & 1 else -gain
         return cost
-
-
-def _has_no_pinned_pod(node: NodeState) -> bool:
-    return bool(node.model and node.free and node.free.cpus.mask == node.model.pinnable)

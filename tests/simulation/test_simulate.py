@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 import pytest
 import yaml
 
-from benchmarks.scenarios import FLEETS, scenario
+from benchmarks.scenarios import TARGETS, scenario
 from tests.support.programs import FIXTURES
 
 CASES = sorted((FIXTURES / "scenarios").iterdir())
@@ -33,9 +33,20 @@ def test_our_rule_meets_its_target_where_the_default_splits(numafit, saved, name
     policies = ("--policy", "numafit", "--policy", "least-allocated")
     result = numafit("simulate", saved(scenario(name, 21)), *policies, "--json").json
     ours, stock = result["comparison"]
-    assert ours["split_ratio"] <= FLEETS[name].most_split
+    assert ours["split_ratio"] <= TARGETS[name][0].split
     assert (ours["rejected"], len(result["placements"])) == (0, 4000)
     assert stock["split_ratio"] > 0.15
+
+
+def test_steering_aligns_what_no_choice_of_node_can(numafit, saved):
+    path = saved(scenario("c2d-even", 21, pods=1000))
+    chosen, steered = (
+        numafit("simulate", path, "--json", *more).json for more in ((), ["--steer"])
+    )
+    assert (chosen["summary"]["split_ratio"] > 0.4, steered["summary"]["split"]) == (True, 0)
+    assert steered["summary"]["mean_nodes_in_use"] < chosen["summary"]["mean_nodes_in_use"]
+    assert {len(pod["spacers"]) for pod in chosen["placements"]} == {0}
+    assert {len(pod["spacers"]) for pod in steered["placements"]} == {0, 1}
 
 
 def test_table_and_plot(numafit, saved, tmp_path):
