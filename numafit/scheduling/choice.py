@@ -6,7 +6,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from numafit.scheduling.fit import UNPREDICTED, Fit, fit_by_cpus, fit_of
+from numafit.scheduling.fit import UNPREDICTED, Fit, fit_by_cpus, fit_of, is_unlikely
 from numafit.scheduling.fleet import Fleet
 from numafit.scheduling.node_state import NodeState
 from numafit.scheduling.preferences import Replicas
@@ -101,7 +101,9 @@ class _Search:
                 if fit.alignment and fit.alignment.is_aligned:
                     ranks.append(self.ranking.rank(node, fit, fit.alignment))
             for rank in sorted(ranks):
-                fit = self._fit(self._fleet.nodes[rank.node])
+                if is_unlikely(node := self._fleet.nodes[rank.node], self._pod.request):
+                    continue
+                fit = self._fit(node)
                 is_as_good = fit.alignment and fit.alignment <= rank.alignment
                 if is_as_good and self._accepts(rank.node, fit):
                     return rank.node, fit

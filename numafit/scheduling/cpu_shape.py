@@ -11,6 +11,8 @@ from functools import lru_cache
 from itertools import accumulate, chain
 from typing import NamedTuple
 
+from numafit.kube.resources import Resources, amount_of
+from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.kubelet.options import UNCORE_CACHE
 
@@ -68,6 +70,19 @@ def promising_spacers(model: KubeletModel, free: int, cpus: int, most: int) -> I
             sizes.update(accumulate(node))
             sizes.add(sum(node) - cpus + 1)  # leaves this NUMA node too small for the pod
     yield from sorted(size for size in sizes if 0 < size <= most)
+
+
+def cpus_beside(model: KubeletModel, free: FreeResources, request: Resources) -> int:
+    """The free CPUs of the NUMA nodes that also have all the memory and devices asked for."""
+    enough = set(model.machine.numa)
+    for each in free.memory.nodes if free.memory else ():
+        wanted = ("memory", request.memory), *request.hugepages
+        if any(amount_of(each.free, name) < size for name, size in wanted):
+            enough.discard(each.node)
+    for pool in free.devices or ():
+        if any(pool.groups) and (count := amount_of(request.devices, pool.resource)):
+            enough = {node for node in enough if pool.count_on(1 << node, pool.free) >= count}
+    return free.cpus.mask & sum(model.machine.numa[node] for node in enough)
 
 
 def least_excess(model: KubeletModel, free: int, cpus: int) -> tuple[int, int]:

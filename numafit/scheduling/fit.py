@@ -11,7 +11,13 @@ from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import excess
-from numafit.scheduling.cpu_shape import Sizes, alignable_sizes, least_excess, promising_spacers
+from numafit.scheduling.cpu_shape import (
+    Sizes,
+    alignable_sizes,
+    cpus_beside,
+    least_excess,
+    promising_spacers,
+)
 from numafit.scheduling.node_state import NodeState
 from numafit.scheduling.spacers import best_spacer
 
@@ -84,6 +90,17 @@ def fit_by_cpus(
         every_spacer and most > 0,
         shape,
     )
+
+
+def is_unlikely(node: NodeState, pod: PodRequest) -> bool:
+    """Whether counting shows that its memory and devices would keep it from aligned CPUs."""
+    model, free, size = node.model, node.free, pod.exclusive_cpus
+    if not (model and free and size and model.single_node and len(pod.containers) == 1):
+        return False
+    if model.depends_on_cpus_alone(pod):
+        return False
+    cpus = cpus_beside(model, free, pod.resources)
+    return not alignable_sizes(model, cpus, node.max_spacer) >> size & 1
 
 
 @lru_cache(maxsize=1024)

@@ -55,7 +55,7 @@ def best_spacer(
         is_other_shape = shape is not None and score(model.topology, prediction.cpus).shape != shape
         return False, numa or 0, l3 or 0, is_other_shape
 
-    best, prediction = 0, predict(model, free, pod)
+    best, prediction = 0, predict_behind_spacer(model, free, pod, 0)
     fewest = flaws(prediction)
     if not any(fewest) or (prediction.rejected and _is_rejected_anyway(model, free, pod)):
         return best, prediction
