@@ -30,7 +30,7 @@ function drawFigures() {
     return unknownPods ? [name, `≥ ${count}`, `${kind} doubtful`] : [name, count, kind];
   }
   fill("figures", figures([
-    ["nodes known", `${known.length} of ${nodes.length}`, known.length < nodes.length ? "doubtful" : ""],
+    ["nodes known", `${known.length.toLocaleString("en")} of ${nodes.length.toLocaleString("en")}`, known.length < nodes.length ? "doubtful" : ""],
     podCount("pinned pods", "pinned_pods", ""),
     podCount("split", "split_pods", sumOf(nodes, "split_pods") ? "alarming" : ""),
     unknownPods > 0 && ["pods unknown", unknownPods.toLocaleString("en"), "doubtful"],
@@ -96,7 +96,7 @@ function nodeDetails(node, picture) {
       node.next_pod && [`A pod of ${counted(cluster.next_pod_cpus, "CPU")}`, nextPodText(node.next_pod)],
       node.in_flight > 0 && ["Pods about to start", node.in_flight],
       node.unknown_pods > 0 && ["Pods with unknown CPUs", node.unknown_pods],
-      node.usage && ["Mean use", `${node.usage.cpus} CPUs`],
+      node.usage && ["Mean use", `${node.usage.cpus.toFixed(1)} CPUs`],
       ["Its agent last replied", node.age_seconds == null ? "never" : `${duration(node.age_seconds)} ago`],
     ]),
     picture && nodePicture(picture),

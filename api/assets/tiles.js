@@ -10,7 +10,7 @@ const BY_PODS = {
   "very-split": ["‼", "mostly split"],
   split: ["!", "partly split"],
   aligned: ["✓", "all aligned"],
-  none: ["", "without pinned pods"],
+  none: ["", "with none"],
   unknown: ["?", "unknown"],
 };
 const BY_NEXT_POD = {
@@ -51,7 +51,7 @@ export function nodeTiles(nodes, hasSize) {
   const areSmall = nodes.length > MOST_LARGE_TILES;
   const selected = setting("node");
 
-  function tile(node) {
+  function tile(node, index) {
     const kind = kindOf(node);
     const lines = linesOf(node);
     const title = `${node.name}: ${lines.join("; ")}`;
@@ -61,6 +61,7 @@ export function nodeTiles(nodes, hasSize) {
       "aria-label": title,
       "aria-pressed": node.name === selected,
       "data-key": node.name,
+      tabindex: areSmall && index > 0 ? -1 : 0, // the search reaches the others sooner than Tab would
       onclick: () => navigate({ node: node.name, pod: "" }),
     };
     const content = areSmall ? kinds[kind][0] : [el("b", {}, node.name), lines.map((line) => el("span", {}, line))];

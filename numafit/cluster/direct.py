@@ -17,6 +17,7 @@ from numafit.scheduling.report import ClusterReport
 
 _AGENTS_AT_ONCE = 32
 _REPLY_SECONDS = 10  # where a NetworkPolicy drops the packets, the proxy would wait much longer
+_SILENT = "it did not reply in time; a NetworkPolicy may keep the API server out"
 
 
 class DirectCluster:
@@ -57,18 +58,22 @@ class DirectCluster:
         return await self._history.variability()
 
     async def _read_agents(self) -> None:
-        slots, causes = asyncio.Semaphore(_AGENTS_AT_ONCE), Counter[str]()
+        slots, causes, answered = asyncio.Semaphore(_AGENTS_AT_ONCE), Counter[str](), set[str]()
 
         async def read(node: str, path: str) -> None:
             try:
                 async with slots, asyncio.timeout(_REPLY_SECONDS):
+                    is_hopeless = not answered and causes[_SILENT] >= _AGENTS_AT_ONCE
+                    if is_hopeless:
+                        raise TimeoutError
                     self._mirror.put_state(node, await self._agents.state(path))
+                answered.add(node)
             except (InputError, TimeoutError) as error:
-                cause = str(error) or "it did not reply in time"
+                cause = str(error) or _SILENT
                 self._mirror.agent_failed(node, cause)
                 causes[cause] += 1
 
         await asyncio.gather(*(read(*agent) for agent in self._agent_paths.items()))
-        if causes.total() == len(self._agent_paths):
+        if not answered:
             cause = causes.most_common(1)[0][0]
             raise InputError(f"no agent answers: {cause}; `numafit doctor` says more")

@@ -87,7 +87,7 @@ def _node_specs(report: ClusterReport) -> Iterator[NodeSpec]:
 
 
 class _NodeFilters:
-    """Which nodes a pod could have gone to. Replicas share the answer."""
+    """Which nodes a pod could have gone to. Pods with like wishes share the answer."""
 
     def __init__(self, nodes: Sequence[ClusterNode]) -> None:
         # A node that is cordoned today took pods before.
@@ -97,9 +97,9 @@ class _NodeFilters:
     def nodes_for(self, pod: ClusterPod, own_node: str) -> frozenset[str]:
         if pod.belongs_to_node or pod.claims:  # a volume may be on its node alone
             return frozenset([own_node])
-        key = pod.namespace, pod.workload, pod.request
+        wishes, devices = pod.constraints, frozenset(pod.request.devices)
+        key = repr((wishes.node_selector, wishes.required_nodes, wishes.tolerations)), devices
         if key not in self._answers:
-            devices = set(pod.request.devices)
             self._answers[key] = frozenset(
                 name
                 for name, node in self._nodes.items()

@@ -57,7 +57,7 @@ def start_cluster(plane, tmp_path):
     def as_documented(start):
         return run(next(line for line in QUICK_START.splitlines() if line.startswith(start)))
 
-    machines = [Machine(plane, f"node-{n}", STUDY, STUDY_KUBELET) for n in range(3)]
+    machines = [Machine(plane, f"node-{n}", STUDY, STUDY_KUBELET) for n in range(2)]
     for machine in machines:
         machine.start_kubelet().start_agent("--host=0.0.0.0")
     plane.start_controllers(

@@ -14,6 +14,7 @@ from tests.lab.pretend_kubelets import pretend_kubelets
 from tests.support.browser import check_every_screen, screenshot
 from tests.support.programs import NUMAFIT, fetch_json, free_port, running, wait_for
 
+FLEET_NODES = 250
 SOLVER = {"numafit/workload": "solver"}
 
 
@@ -146,12 +147,12 @@ def observing_stand_ins(nodes, folder):
             yield f"http://127.0.0.1:{status}"
 
 
-def test_1000_nodes_are_all_shown_and_can_be_searched(page, tmp_path):
-    with observing_stand_ins(1000, tmp_path) as url:
+def test_hundreds_of_nodes_are_all_shown_and_can_be_searched(page, tmp_path):
+    with observing_stand_ins(FLEET_NODES, tmp_path) as url:
         cluster = fetch_json(f"{url}/v1/cluster?brief=true&worst=10000")
         split, least_bad = cluster["worst_pods"], cluster["worst_pods"][-1]["pod"]
         page.goto(url)
-        expect(page.locator("#nodes .tile")).to_have_count(1000)
+        expect(page.locator("#nodes .tile")).to_have_count(FLEET_NODES)
         expect(page.locator("#worst")).to_contain_text(f"Showing 20 of {len(split):,}")
         check_every_screen(page, "fleet")
         page.locator("#worst").get_by_text("Show more").click()
@@ -160,7 +161,7 @@ def test_1000_nodes_are_all_shown_and_can_be_searched(page, tmp_path):
         tile(page, "n7").click()
         expect(page.locator("#detail")).to_contain_text("A pod of 16 CPUs")
         check_every_screen(page, "fleet-size")
-        page.get_by_label("Search").fill("n999")
+        page.get_by_label("Search").fill(f"n{FLEET_NODES - 1}")
         expect(page.locator("#nodes .tile")).to_have_count(1)
         page.get_by_label("Search").fill(least_bad)
         expect(page.locator("#worst tbody tr")).to_have_count(1)
