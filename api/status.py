@@ -52,10 +52,7 @@ def status_app(title: str, source: StatusSource) -> FastAPI:
         search: str = "",
         worst: Annotated[int, Query(ge=0, le=10_000)] = ClusterQuery.worst,
     ) -> Response:
-        """Nodes and pods, whole enough to plan from. With `brief=true`, only the nodes' figures.
-
-        `cpus` adds what a pod of that size would get. `search` and `worst` choose the worst pods.
-        """
+        """Nodes and pods, whole enough to plan from. With `brief=true`, only the nodes' figures."""
         source.check_ready()
         return json_reply(await source.report(ClusterQuery(brief, cpus, tolerate, search, worst)))
 

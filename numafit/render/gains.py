@@ -34,7 +34,9 @@ METHOD = (
 
 def summary(gains: Gains) -> str:
     today = gains.alternatives[0].running
-    text = f"{today.split} of {counted(today.pods, 'pinned pod')} on {counted(gains.nodes, 'node')}"
+    text = (
+        f"{today.split:,} of {counted(today.pods, 'pinned pod')} on {counted(gains.nodes, 'node')}"
+    )
     text += " are split across more L3 caches or NUMA nodes than they need."
     if gains.history_since is not None:
         text += f" History adds {counted(gains.ended_pods, 'ended pod')}"
@@ -108,7 +110,11 @@ def _describe_change(change: SettingsChange) -> str:
 
 
 def _share(tally: Tally) -> str:
-    return "none" if tally.split_ratio is None else f"{tally.split} ({tally.split_ratio:.0%})"
+    return "none" if tally.split_ratio is None else f"{tally.split} ({_percent(tally.split_ratio)})"
+
+
+def _percent(ratio: float) -> str:
+    return "<1%" if 0 < ratio < 0.01 else f"{ratio:.0%}"
 
 
 def _moment(seconds: float) -> str:
@@ -122,7 +128,7 @@ def _bar(alternative: Alternative) -> str:
     return (
         f"<span>{TITLES[alternative.name]} <small>{kind}</small></span>"
         f'<span class="track"><span class="{kind}" style="width: {ratio or 0:.1%}"></span></span>'
-        f"<b>{'?' if ratio is None else f'{ratio:.0%}'}</b>"
+        f"<b>{'?' if ratio is None else escape(_percent(ratio))}</b>"
     )
 
 

@@ -132,6 +132,18 @@ def test_every_container_has_flags_that_exist_and_the_token(kind, name):
     assert str(given["token_file"]).startswith(tuple(mounts(container)))
 
 
+def test_the_observer_serves_the_status_port_only_while_there_is_no_scheduler():
+    values = {"observer": {"enabled": True}, "security": SECURE["security"]}
+    documents = chart.render(values)
+    container = chart.pod_spec(documents, "Deployment", "observer")["containers"][0]
+    command, *arguments = container["args"]
+    given = build([command]).commands[command].make_context(command, arguments).params
+    assert str(given["token_file"]).startswith(tuple(mounts(container)))
+    (rule,) = chart.find(documents, "NetworkPolicy", "agent")["spec"]["ingress"]
+    assert "observer" in rule["from"][0]["podSelector"]["matchLabels"].values()
+    assert "observer" not in str(chart.render(values | {"scheduler": {"enabled": True}}))
+
+
 def test_upkeep_can_only_read_unless_it_applies():
     documents = chart.render(
         chart.EVERYTHING | {name: {"enabled": True} for name in ("reclaim", "rebalance")}

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 from contextlib import contextmanager
 
 import pytest
@@ -35,6 +36,11 @@ def cluster(lab):
             lab.run(on("busy", name, cpus, labels=SOLVER if cpus == 20 else {}))
         wait_for(lambda: lab.node("busy")["split_pods"] == 2)
         yield lab
+
+
+def run_command(cluster, *arguments):
+    """In a process of its own, since Playwright has this one's event loop."""
+    return subprocess.check_output([*NUMAFIT, *arguments, "--url", cluster.url], text=True)
 
 
 def tile(page, name):
@@ -94,7 +100,11 @@ def test_waiting_pods_have_names_and_reasons(page, cluster):
     ):
         expect(page.locator("#waiting tr", has_text=f"default/{name}")).to_contain_text(reason)
     expect(page.locator("#figures")).to_contain_text("3waiting")
-    screenshot(page, "cluster-waiting")
+    assert "default/huge" in run_command(cluster, "cluster")
+    assert "default/huge" not in run_command(cluster, "cluster", "-n", "other")
+    tile(page, "busy").click()
+    expect(page.locator("#detail .cpu")).to_have_count(56)
+    screenshot(page, "cluster-page")
     for pod in pods:
         cluster.api.delete_pod(pod["metadata"]["name"])
 
@@ -114,6 +124,8 @@ def test_workloads_keep_their_grouping_when_the_extender_restarts(page, cluster)
     row = page.locator("#variability tr", has_text="default/solver/app")
     expect(row.locator("td").nth(2)).to_have_text("3")
     expect(page.locator("#variability")).not_to_contain_text("wednesday")
+    worst = json.loads(run_command(cluster, "report", "--json"))["workloads"][0]
+    assert (worst["workload"], worst["pods"], worst["split"]["today"]) == ("solver", 3, 3)
 
 
 def test_a_stopped_agent_makes_the_cluster_less_known(page, cluster):

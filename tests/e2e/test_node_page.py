@@ -11,6 +11,7 @@ from numafit.agent.store import Store
 from numafit.agent.store_file import FILE_NAME
 from numafit.machine.topology import regular_topology
 from tests.support.browser import MARKUP, check_every_screen, screenshot
+from tests.support.devices import GPU, device_host
 from tests.support.hosts import Tree
 from tests.support.inputs import capture
 from tests.support.nodes import node_with
@@ -47,6 +48,15 @@ def test_a_captured_node(page):
         expect(page.locator("#history tbody tr")).to_have_count(8)
         screenshot(page, "node-page")
     expect(page.locator("#warnings")).to_contain_text("Not up to date")
+
+
+def test_memory_nodes_and_devices(page):
+    with device_host() as host, host.serving(), running_agent(host.tree.root) as agent:
+        page.goto(f"{agent.url}/#pod=default/lab-trainer")
+        expect(page.locator("#detail")).to_contain_text("Memory nodes0, assigned by kubelet")
+        expect(page.locator("#detail dt", has_text=GPU)).to_have_count(2)
+        expect(page.locator("#numa-free thead")).to_contain_text(GPU)
+        expect(page.locator("#numa-free .bad").first).to_contain_text("exhausted")
 
 
 def test_250_pods_can_be_searched_and_names_stay_text(page, crowded):

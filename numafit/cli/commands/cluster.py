@@ -69,22 +69,25 @@ def _show_variability(connection: Connection, output: Output, scope: Scope) -> N
 
 def _narrowed(report: ClusterReport, scope: Scope) -> ClusterReport:
     """The selector is for nodes, and the namespace for pods."""
+    if scope == Scope():
+        return report
     nodes = [n for n in report.nodes if not n.spec or scope.selector.matches(n.spec.labels)]
     names = {node.name for node in nodes}
 
-    def is_selected(pod_label: str, node: str | None = None) -> bool:
-        in_namespace = scope.namespace in (None, pod_label.partition("/")[0])
-        return in_namespace and (node is None or node in names)
+    def in_namespace(label: str) -> bool:
+        return scope.namespace in (None, label.partition("/")[0])
 
-    if scope == Scope():
-        return report
+    waiting = tuple(each for each in report.waiting_pods if in_namespace(each.pod))
+    worst = (each for each in report.worst_pods if in_namespace(each.pod) and each.node in names)
     return replace(
         report,
         nodes=tuple(nodes),
-        waiting_pods=tuple(each for each in report.waiting_pods if is_selected(each.pod)),
-        gangs=tuple(gang for gang in report.gangs if is_selected(gang.namespace)),
-        worst_pods=tuple(each for each in report.worst_pods if is_selected(each.pod, each.node)),
-        pods=report.pods and tuple(p for p in report.pods if is_selected(p.pod.label, p.node)),
+        waiting=len(waiting),
+        waiting_pods=waiting,
+        gangs=tuple(gang for gang in report.gangs if in_namespace(gang.namespace)),
+        worst_pods=tuple(worst),
+        worst_pods_total=None,
+        pods=None,  # so that `plan --from` cannot take a part of the cluster for the whole
     )
 
 
