@@ -28,6 +28,7 @@ decisions_log = logging.getLogger(DECISIONS)
 
 AGENT_GRACE_SECONDS = 20  # from a node turning ready until we place pinned pods there blind
 FAILING_SECONDS = 10  # a pod that is retried so long after it first had a node keeps failing
+DEFER_SECONDS = 3  # the longest that a pod is kept back for a node that has a spacer on it
 _REMEMBERED_DECISIONS = 2000
 
 
@@ -78,6 +79,11 @@ class Decider(Observer):
         if choice.node is None:
             self._refuse(pod, offered, choice.refusals)
             return Answer((), choice.refusals)
+        if self._is_better_after_a_spacer(pod, choice.node, offered):
+            answer = _refuse_all(offered, refusals.STILL_ADMITTING)
+            self._refuse(pod, offered, answer.refusals)
+            self.outbox.wake(pod)
+            return answer
         self.decisions[pod.uid] = Decision.of(fleet, choice, offered)
         if len(self.decisions) > _REMEMBERED_DECISIONS:
             self.decisions.popitem(last=False)
@@ -183,6 +189,25 @@ class Decider(Observer):
         models = (fleet.nodes[name].model for name in offered if name in fleet.nodes)
         return any(model and not model.depends_on_cpus_alone(request) for model in models)
 
+    def _is_better_after_a_spacer(self, pod: ClusterPod, chosen: str, offered: set[str]) -> bool:
+        """The scheduler counts a spacer's requests, so may for a moment leave out the best node."""
+        nodes = self.reservations.fleet.nodes
+        hidden = {spacer.node for spacer in self.mirror.spacers.values()} - offered
+        if not hidden or chosen not in nodes or self._has_been_tried_for(pod, DEFER_SECONDS):
+            return False
+        best = fit_of(nodes[chosen], pod.request).alignment
+        for node in (nodes[name] for name in hidden if name in nodes):
+            spec = self.mirror.nodes[node.name].spec
+            if spec and spec.accepts(pod) and node.fits(pod.request):
+                alignment = fit_of(node, pod.request).alignment
+                if best and alignment and alignment < best:
+                    return True
+        return False
+
+    def _has_been_tried_for(self, pod: ClusterPod, seconds: float) -> bool:
+        now = self.mirror.clock()
+        return now - self._first_selected.setdefault(pod.uid, now) > seconds
+
     def _leave_to_scheduler(
         self, pod: ClusterPod, offered: set[str], reasons: Mapping[str, str | None]
     ) -> Answer:
@@ -198,13 +223,10 @@ class Decider(Observer):
         decisions_log.info("%s waits: %s", pod.label, why, extra={"pod": pod.label})
 
     def _reserve(self, pod: ClusterPod, node: str, spacer: int) -> None:
-        fields, now = {"pod": pod.label, "node": node}, self.mirror.clock()
+        fields = {"pod": pod.label, "node": node}
         # Where the scheduler binds, no call says that the binding failed. Such a pod comes back
         # again and again, and a fresh reservation each time would keep its room from all others.
-        if (
-            not self.steers
-            and now - self._first_selected.setdefault(pod.uid, now) > FAILING_SECONDS
-        ):
+        if not self.steers and self._has_been_tried_for(pod, FAILING_SECONDS):
             log.warning("the reservation of %s expired: it keeps failing to be bound", pod.label)
             decisions_log.info("%s goes to %s, unreserved", pod.label, node, extra=fields)
             return

@@ -227,11 +227,24 @@ def test_alignment_outranks_spreading():
     assert set(map(fed.node_for, owned("ReplicaSet", 3, cpu=4))) == {"a1"}
 
 
+def spacer_on(node):
+    spacer = pod("numafit-spacer-1", 3, nodeName=node)
+    container = replace(spacer.request.containers[0], name="numafit-spacer")
+    return replace(spacer, request=replace(spacer.request, containers=(container,)))
+
+
+def test_a_pod_waits_a_moment_for_a_node_that_a_spacer_hides():
+    fed = Fed("hidden", "poor", max_spacer=64)
+    fed.record("poor", filler="3-53")
+    fed.mirror.put_pod(spacer_on("hidden"))
+    assert fed.select(pod("p", 4), "poor").refusals == {"poor": refusals.STILL_ADMITTING}
+    fed.wait(4)
+    assert fed.node_for(pod("p", 4), "poor") == "poor"
+
+
 def test_a_spacer_is_no_ones_workload_and_counts_as_gone():
     fed = Fed("n", max_spacer=64)
-    spacer = pod("numafit-spacer-1", 3, nodeName="n")
-    container = replace(spacer.request.containers[0], name="numafit-spacer")
-    fed.mirror.put_pod(replace(spacer, request=replace(spacer.request, containers=(container,))))
+    fed.mirror.put_pod(spacer := spacer_on("n"))
     report = fed.report()
     assert (fed.free("n"), report.pods, report.demand) == ("1-55", (), ())
     assert fed.decider.preempt(pod("p", 4), {"n": [spacer.uid]}) == []
