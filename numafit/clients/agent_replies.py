@@ -23,6 +23,7 @@ _MAX_NUMBER = 1 << 60  # an exbibyte: sums and products of such numbers stay fin
 _MAX_ITEMS = 20_000
 _MAX_CHARACTERS = 1024
 _NONSENSE = "its reply makes no sense"
+_USAGE = {"usage", "pod_usage"}
 _FIELDS = structs.fields(AgentState)
 
 
@@ -38,11 +39,9 @@ class StateReader:
         with located(_NONSENSE):
             changed = self._read_changed_fields(decode(body, dict[str, Raw]))
             state = AgentState(**self._values)
-            if changed - {"usage", "pod_usage"}:
+            _check_usage(state)
+            if changed - _USAGE:
                 _check_consistency(state)
-            usages = (state.usage, *state.pod_usage.values())
-            if any(usage and usage.cpus > MAX_CPUS for usage in usages):
-                raise InputError(f"it reports the use of more than {MAX_CPUS} CPUs")
         return state
 
     def _read_changed_fields(self, document: dict[str, Raw]) -> set[str]:
@@ -53,14 +52,16 @@ class StateReader:
                 continue
             changed.add(name)
             self._hashes[name] = hash(text)
-            with located(name):
-                if text:
+            if text and name in _USAGE:
+                self._values[name] = decode(text, field.type)
+            elif text:
+                with located(name):
                     is_shared = field.type is Topology
                     self._values[name] = _topology(text) if is_shared else _read(text, field.type)
-                elif field.required:
-                    raise InputError("it is missing")
-                else:
-                    self._values.pop(name, None)
+            elif field.required:
+                raise InputError(f"{name} is missing")
+            else:
+                self._values.pop(name, None)
         return changed
 
 
@@ -77,6 +78,16 @@ def _read(text: bytes, kind: Any) -> Any:
     value = decode(text, kind)
     _check_bounds((value,))
     return value
+
+
+def _check_usage(state: AgentState) -> None:
+    """Of every reply, so by the extremes alone."""
+    usages = [*state.pod_usage.values(), *([state.usage] if state.usage else [])]
+    numbers = [number for usage in usages for number in structs.astuple(usage) if number]
+    if numbers:
+        _check_bounds((min(numbers), max(numbers)))
+    if len(usages) > _MAX_ITEMS or any(usage.cpus > MAX_CPUS for usage in usages):
+        raise InputError("it reports more use than a machine could have")
 
 
 def _check_bounds(values: Collection[Any]) -> None:

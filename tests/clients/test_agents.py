@@ -3,6 +3,7 @@
 import asyncio
 import json
 import logging
+from itertools import product
 
 import pytest
 
@@ -15,6 +16,7 @@ from numafit.render.json import encode
 from numafit.render.state import agent_state
 from tests.support.inputs import CAPTURES, capture
 from tests.support.servers import answering
+from tests.support.views import Fed, pod
 
 USAGE = {"cpus": 1.5, "memory_bytes": 1 << 30, "seconds": 60}
 MEMORY = {
@@ -76,6 +78,8 @@ def test_real_states_are_read_as_they_were_sent(name):
         ("kubelet.memory_record.allocatable.7", {"memory": 1}),
         ("kubelet.memory_record.allocatable.0.memory", 10**400),
         ("kubelet.memory_record.cells.0", [0, 9]),
+        ("kubelet.device_record.devices.gpu.0.numa_nodes", [-1]),
+        ("kubelet.device_record.devices.gpu", {str(n): {"numa_nodes": []} for n in range(30_000)}),
     ],
     ids=lambda part: str(part)[:45],
 )
@@ -107,6 +111,29 @@ def test_a_bad_spell_is_reported_logged_once_and_recovered_from(caplog):
     caplog.set_level(logging.INFO)
     with answering(lambda _: replies and (200, replies.pop(0), {})) as url:
         first, second, state = asyncio.run(outcomes(url))
-    assert first == second == "its reply makes no sense: usage: 1e+308 is out of range"
+    assert first == second == "its reply makes no sense: 1e+308 is out of range"
     assert state.usage.cpus == 1.5
     assert caplog.messages == [f"lost the agent at {url}: {first}", f"regained the agent at {url}"]
+
+
+def paths_in(document, prefix=""):
+    for key, value in document.items():
+        yield prefix + key
+        if isinstance(value, dict) and "." not in "".join(value):
+            yield from paths_in(value, f"{prefix}{key}.")
+
+
+def test_whatever_is_believed_stops_neither_scheduling_nor_reports():
+    odd_values = (0, 1 << 60, 8191, "", "0", "x", None, True, [], {}, ["0-31"], ["0", "0"], [1])
+    believed = 0
+    for path, value in product(paths_in(STATE), odd_values):
+        try:
+            state = StateReader().read(state_with(path, value))
+        except InputError:
+            continue
+        believed += 1
+        fed = Fed("odd", "sound", max_spacer=7)
+        fed.mirror.put_state("odd", state)
+        assert fed.node_for(pod("p", 4)), (path, value)
+        assert len(fed.report().nodes) == 2, (path, value)
+    assert believed > 100
