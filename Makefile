@@ -2,16 +2,19 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: run test e2e lint bench generate tools
+.PHONY: run test e2e long lint bench generate tools
 
 run: $(INSTALLED)  ## Inspect this node, or a packaged capture where this is no node
 	@$(BIN)/numafit inspect --or-example
 
 test: $(INSTALLED)  ## Tests that need a program from `make tools` are skipped without it
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/long
 
 e2e: $(INSTALLED) tools  ## Real etcd, API server, scheduler and kubelets, on loopback
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/e2e
+
+long: $(INSTALLED) tools  ## The runs that are too long for CI
+	$(BIN)/pytest -q tests/long
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check

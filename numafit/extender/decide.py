@@ -54,6 +54,7 @@ class Decider(Observer):
         self.decisions: OrderedDict[str, Decision] = OrderedDict()  # by pod UID
         self._expects_agent = expects_agent
         self._in_grace: set[str] = set()  # nodes refused until their agent has had its time
+        self._deferred: list[ClusterPod] = []  # kept back for a spacer; woken at the next tick
         self._first_selected: dict[str, float] = {}  # by pod UID, while it is unbound
         self.mirror.observers.append(self)
 
@@ -82,7 +83,7 @@ class Decider(Observer):
         if self._is_better_after_a_spacer(pod, choice.node, offered):
             answer = _refuse_all(offered, refusals.STILL_ADMITTING)
             self._refuse(pod, offered, answer.refusals)
-            self.outbox.wake(pod)
+            self._deferred.append(pod)
             return answer
         self.decisions[pod.uid] = Decision.of(fleet, choice, offered)
         if len(self.decisions) > _REMEMBERED_DECISIONS:
@@ -167,6 +168,8 @@ class Decider(Observer):
     def tick(self) -> None:
         """Plan the gangs that wait, and wake the pods for which something has changed."""
         self.gangs.tick()
+        while self._deferred:
+            self.outbox.wake(self._deferred.pop())
         changed, self.reservations.changed = self.reservations.changed, set()
         out_of_grace = {name for name in self._in_grace if not self._awaits_agent(name)}
         self._in_grace -= out_of_grace

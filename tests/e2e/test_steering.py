@@ -6,6 +6,7 @@ import signal
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from tests.lab import objects
 from tests.lab.api import Refused
@@ -13,7 +14,7 @@ from tests.lab.cluster import Cluster
 from tests.lab.control_plane import ControlPlane
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.steering import SPACERS, events_of, is_aligned, metric, run_bursts
-from tests.support.programs import wait_for
+from tests.support.programs import PROJECT, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -230,3 +231,43 @@ def test_a_bad_gang_size_is_named(cluster):
         "numafit/gang-size must be a whole number from 1 to 1024"
     ]
     assert not objects.node_of(cluster.api.pod("odd-0"))
+
+
+def jobs_of(example):
+    """JobSet's controller is not in the lab, so its Jobs are made from its templates here."""
+    document = yaml.safe_load((PROJECT / "daemonset/examples" / example).read_text())
+    if document["kind"] == "Job":
+        return [document]
+    job = {"apiVersion": "batch/v1", "kind": "Job"}
+    parts = document["spec"]["replicatedJobs"]
+    return [job | {"metadata": {"name": part["name"]}} | part["template"] for part in parts]
+
+
+def test_the_recipes(cluster):
+    controllers, path = (
+        cluster.plane.start_controllers("job"),
+        "/apis/batch/v1/namespaces/default/jobs",
+    )
+
+    def all_running(count):
+        pods = list(cluster.api.pods().values())
+        return [pod["status"]["phase"] for pod in pods] == ["Running"] * count and pods
+
+    for example, count in (("gang-job.yaml", 4), ("gang-jobset.yaml", 5), ("gang-kueue.yaml", 4)):
+        for job in map(cluster.api.create, jobs_of(example)):
+            # As Kueue does when it admits a Job.
+            cluster.api.call(
+                "PATCH", f"{path}/{job['metadata']['name']}", {"spec": {"suspend": False}}
+            )
+        pods = wait_for(lambda count=count: all_running(count), every=0.2)
+        held = [
+            cluster.machines[objects.node_of(p)].cpusets().get(p["metadata"]["uid"]) for p in pods
+        ]
+        assert (
+            sorted(cpus for entry in held if entry for cpus in entry.values())
+            == ["28-47"] * 2 + ["4-23"] * 2
+        )
+        assert len(set(map(objects.node_of, pods))) == 2
+        cluster.api.call("DELETE", f"{path}?propagationPolicy=Background")
+        wait_for(lambda: cluster.api.delete_pod() or not cluster.api.pods(), every=0.3)
+    controllers.kill()

@@ -33,3 +33,7 @@ class Process:
         if self._process is not None:
             self._process.kill()
             self._process.wait()
+
+    def terminate(self):
+        self._process.terminate()
+        self._process.wait(30)
