@@ -7,6 +7,7 @@ from tests.lab import objects
 from tests.lab.machine import STUDY
 from tests.support.hosts import Tree
 from tests.support.inputs import capture
+from tests.support.programs import PROJECT
 
 
 @pytest.fixture
@@ -117,3 +118,11 @@ def test_bad_flags(predict):
         "prefer-align-cpus-by-uncorecache",
     )
     assert "needs kubelet 1.32" in predict("--cpus", 1, *old).refusal
+
+
+def test_with_steering(numafit):
+    arguments = "predict", PROJECT / "docs/examples/c2d.xml", "--cpus", 20, "--reserved-cpus", 0
+    plain, steered = (numafit(*arguments, "--json", *more).json for more in ((), ["--steer"]))
+    assert (plain["placement"]["cpus"], plain["spacers"]) == ("1-20", [])
+    assert (steered["placement"]["cpus"], steered["spacers"]) == ("4-23", [3])
+    assert numafit(*arguments, "--steer").out.startswith("With a spacer of 3 CPUs:\n")

@@ -35,6 +35,9 @@ def test_yaml_blocks(numafit, tmp_path):
         chart.find(chart.render(chart.EVERYTHING), "ConfigMap", "scheduler")["data"]["config.yaml"]
     )
     assert shown["extenders"][0].items() <= config["extenders"][0].items()
+    steering = chart.render({"scheduler": {"enabled": True, "steer": True}})
+    config = yaml.safe_load(chart.find(steering, "ConfigMap", "scheduler")["data"]["config.yaml"])
+    assert config["extenders"][1:] == yaml.safe_load(*blocks(PROJECT / "docs/steering.md", "yaml"))
 
 
 @pytest.mark.parametrize("name", FILES)

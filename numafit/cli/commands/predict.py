@@ -11,9 +11,10 @@ from numafit.cli.output import Output
 from numafit.errors import InputError
 from numafit.inputs.manifest import ManifestPod, load_pod
 from numafit.inputs.sources import load_credentials, load_node
-from numafit.kube.quantity import parse_millis
+from numafit.kube.quantity import counted, parse_millis
 from numafit.kube.request import PodRequest, simple_pod
 from numafit.kube.resources import describe_devices
+from numafit.kube.spacer import MAX_SPACER_CPUS
 from numafit.kubelet.admission import Prediction, predict
 from numafit.kubelet.free import FreeResources, allocations_from_records, free_from_records
 from numafit.kubelet.model import KubeletModel
@@ -37,6 +38,7 @@ from numafit.render.terminal.output import (
     warn,
     write_file,
 )
+from numafit.scheduling.spacers import best_spacer
 
 
 def command(
@@ -56,6 +58,8 @@ def command(
     empty: Annotated[
         bool, typer.Option("--empty", help="Leave out the pods that are there.")
     ] = False,
+    steer: options.Steer = False,
+    max_spacer_cpus: options.MaxSpacer = MAX_SPACER_CPUS,
     svg: options.Svg = None,
     reserved_cpus: overrides.Reserved = None,
     kube_reserved_cpu: overrides.ReservedAmount = None,
@@ -89,6 +93,11 @@ def command(
     pinned = len(in_use) + sum(len(pod.placement.cpus) for pod in node.pods if pod.placement)
     spare = allocatable_millicpus(node.topology, model.settings) - pinned * 1000
     prediction = predict(model, free, request, replace(request.resources, cpus=spare))
+    spacer = 0
+    if steer and model.pins:
+        largest = min(max_spacer_cpus, (spare - request.millicpus) // 1000)
+        spacer, steered = best_spacer(model, free, request, range(1, largest + 1))
+        prediction = steered if spacer else prediction
     doubts += prediction.approximate
     why_shared = _why_shared(model, request)
     machine = _map(node, model, prediction)
@@ -103,6 +112,7 @@ def command(
                     name: held and score(node.topology, held) for name, held in containers
                 },
                 "placement": score(node.topology, prediction.cpus) if prediction.cpus else None,
+                "spacers": [spacer] if spacer else [],
                 "message": prediction.message,
                 "rejected_resource": prediction.rejected_resource,
                 "certain": prediction.certain,
@@ -115,6 +125,8 @@ def command(
             }
         )
         return
+    if steer and prediction.cpus:
+        say(f"With a spacer of {counted(spacer, 'CPU')}:" if spacer else "No spacer would help:")
     _say_prediction(machine, prediction, why_shared)
     warn(wanted.warnings)
     warn(f"approximate: {doubt}" for doubt in doubts)
