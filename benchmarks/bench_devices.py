@@ -25,6 +25,7 @@ def measure(report: Report, steer: bool) -> None:
         ours = run_bursts(cluster, BURSTS, "numafit")
         how = "steered" if steer else "not steered"
         report.at_most(f"rejected, {how}", ours.rejected.total(), 0, "", describe(ours))
+        report.at_most("left pending though a kubelet admits it", ours.would_have_run, 0, "")
         report.note(f"{ours.exact} cpusets as predicted, {ours.wrong} not")
         if steer:
             plane.start_scheduler(STOCK_SCHEDULER)

@@ -21,9 +21,8 @@ def fleet(tmp_path_factory):
 @pytest.mark.timeout(600)
 def test_bursts_that_fill_the_fleet_are_never_rejected(fleet):
     ours, stock = run_bursts(fleet, 2, "numafit"), run_bursts(fleet, 1, "default-scheduler")
-    assert (ours.rejected, ours.wrong) == ({}, 0)
+    assert (ours.rejected, ours.wrong, ours.would_have_run) == ({}, 0, 0)
     assert ours.pending > 0 and ours.exact > 0
-    assert ours.placed >= 1.5 * stock.placed
     assert stock.rejected["TopologyAffinityError"] > 0
 
 

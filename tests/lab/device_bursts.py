@@ -1,16 +1,13 @@
 """Bursts that fill a fleet of real kubelets whose devices and huge pages lie unevenly."""
 
-import http.client
-import json
 import random
-import socket
-import threading
+import re
 from collections import Counter
-from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
+from numafit.scheduling.refusals import STILL_ADMITTING
 from tests.lab import objects
 from tests.lab.machine import MEMORY_MANAGER, STUDY, STUDY_KUBELET
 from tests.support.programs import wait_for
@@ -31,6 +28,7 @@ PODS_PER_NODE = 12  # in one burst; more than fit
 class Tally:
     placed: int = 0
     pending: int = 0
+    would_have_run: int = 0  # of the pending, when bound by hand
     split: int = 0
     rejected: Counter = field(default_factory=Counter)  # by kubelet's reason, spacers included
     exact: int = 0
@@ -91,29 +89,65 @@ def run_bursts(cluster, bursts, scheduler, seed=1):
     """Each pod stays for one or two bursts. Those that find no node are withdrawn."""
     rng, tally, ends = random.Random(seed), Tally(), {}
     before = cluster.report()["predictions"]
-    with _counting_rejections(cluster.api, tally.rejected):
-        for number in range(bursts):
-            names = [f"p{number}-{n}" for n in range(PODS_PER_NODE * len(cluster.machines))]
-            ends |= {name: number + rng.randint(1, 2) for name in names}
-            for name in names:
-                cluster.api.create(_random_pod(rng, name, scheduler))
-            pods = _settled(cluster, names)
-            unplaced = [name for name in names if pods[name]["status"]["phase"] != "Running"]
-            for pod in (pods[name] for name in names if name not in unplaced):
-                cpus = cluster.machines[objects.node_of(pod)].cpusets().get(pod["metadata"]["uid"])
-                tally.placed += 1
-                tally.split += bool(cpus) and not score(STUDY, CpuSet.parse(cpus["app"])).aligned
-            tally.pending += sum(not objects.node_of(pods[name]) for name in unplaced)
-            due = [name for name, end in ends.items() if end <= number + 1 and name not in unplaced]
-            for name in (*unplaced, *due):
-                cluster.api.delete_pod(name)
-                del ends[name]
-            _wait_for_kubelets(cluster)
+    rejected_before, failed = _rejections(cluster), 0
+    for number in range(bursts):
+        names = [f"p{number}-{n}" for n in range(PODS_PER_NODE * len(cluster.machines))]
+        ends |= {name: number + rng.randint(1, 2) for name in names}
+        for name in names:
+            cluster.api.create(_random_pod(rng, name, scheduler))
+        pods = _settled(cluster, names)
+        unplaced = [name for name in names if pods[name]["status"]["phase"] != "Running"]
+        for pod in (pods[name] for name in names if name not in unplaced):
+            cpus = cluster.machines[objects.node_of(pod)].cpusets().get(pod["metadata"]["uid"])
+            tally.placed += 1
+            tally.split += bool(cpus) and not score(STUDY, CpuSet.parse(cpus["app"])).aligned
+        pending = [pods[name] for name in unplaced if not objects.node_of(pods[name])]
+        tally.pending += len(pending)
+        failed += sum(pods[name]["status"]["phase"] == "Failed" for name in names)
+        due = [name for name, end in ends.items() if end <= number + 1 and name not in unplaced]
+        for name in unplaced:
+            cluster.api.delete_pod(name)
+        tally.would_have_run += _admitted_anywhere(cluster, pending)
+        for name in due:
+            cluster.api.delete_pod(name)
+        ends = {name: end for name, end in ends.items() if name not in (*unplaced, *due)}
+        _wait_for_kubelets(cluster)
+    tally.rejected = _rejections(cluster) - rejected_before
+    assert tally.rejected.total() >= failed, "kubelets no longer log their rejections so"
     after = cluster.report()["predictions"]
     tally.exact, tally.wrong = (after[key] - before[key] for key in ("exact", "wrong"))
     cluster.clear()
     _wait_for_kubelets(cluster)
     return tally
+
+
+def _admitted_anywhere(cluster, pods):
+    """How many of the pods some kubelet admits after all. Refusing every pod avoids rejections."""
+    probes = {
+        (pod["metadata"]["name"], node): pod
+        | {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": {"name": f"probe-{pod['metadata']['name']}-{node}"},
+            "spec": pod["spec"] | {"nodeName": node},
+        }
+        for pod in pods
+        for node in cluster.machines
+    }
+    answers = cluster.run(*probes.values()) if probes else []
+    for probe in answers:
+        cluster.api.delete_pod(probe["metadata"]["name"])
+    phases = (probe["status"]["phase"] for probe in answers)
+    return len(
+        {name for (name, _), phase in zip(probes, phases, strict=True) if phase == "Running"}
+    )
+
+
+def _rejections(cluster):
+    """From kubelets' logs, since a rejected spacer is deleted at once."""
+    logs = (machine.kubelet.log.read_text() for machine in cluster.machines.values())
+    denials = re.findall(r'admission denied".*? pod="(.+?)" reason="(.+?)"', "".join(logs))
+    return Counter(reason for pod, reason in denials if "/probe-" not in pod)
 
 
 def _settled(cluster, names):
@@ -128,8 +162,7 @@ def _settled(cluster, names):
         is_steady = states == last
         last.update(states)
         are_answered = all(
-            phase != "Pending"
-            or (not node and "nodes are available" in objects.why_pending(pods[name]))
+            phase != "Pending" or (not node and _fits_nowhere(pods[name]))
             for name, (phase, node) in states.items()
         )
         is_idle = not (report["reservations"] or any(n["in_flight"] for n in report["nodes"]))
@@ -138,37 +171,14 @@ def _settled(cluster, names):
     return wait_for(look, 180, 1.0)
 
 
+def _fits_nowhere(pod):
+    message = objects.why_pending(pod)
+    return "nodes are available" in message and STILL_ADMITTING not in message
+
+
 def _wait_for_kubelets(cluster):
     def have_noticed():
         live = {pod["metadata"]["uid"] for pod in cluster.api.pods().values()}
         return all(machine.cpusets().keys() <= live for machine in cluster.machines.values())
 
     wait_for(have_noticed, every=0.2)
-
-
-@contextmanager
-def _counting_rejections(api, counts):
-    """By a watch on every namespace, since a rejected spacer is deleted at once."""
-    reasons = {}
-    # Bookmarks keep a watch that finds nothing from timing out.
-    query = "watch=1&resourceVersion=0&allowWatchBookmarks=1&fieldSelector=status.phase%3DFailed"
-    events = api.watch(f"/api/v1/pods?{query}")
-
-    def follow():
-        with suppress(OSError, ValueError, http.client.HTTPException):
-            for line in events:
-                if (event := json.loads(line))["type"] != "BOOKMARK":
-                    pod = event["object"]
-                    reasons[pod["metadata"]["uid"]] = pod["status"].get("reason")
-
-    connection = socket.fromfd(events.fileno(), socket.AF_INET, socket.SOCK_STREAM)
-    thread = threading.Thread(target=follow, daemon=True)
-    thread.start()
-    try:
-        yield
-        assert thread.is_alive(), "the watch ended early, so rejections went uncounted"
-    finally:
-        with connection:
-            connection.shutdown(socket.SHUT_RDWR)
-        thread.join()
-        counts.update(filter(None, reasons.values()))
