@@ -30,12 +30,13 @@ class PluginDevices:
         self._api: PodResources | None = None
         self._nodes: DeviceNodes = {}
         self._located: set[tuple[str, str]] = set()  # the healthy devices at the last asking
+        self._replies: object = None  # the last of the socket, while that is the only source
         self.folder: str | None = None  # the checkpoint's, where that can be seen
         self.warnings: list[Notice] = []
 
     def read(self, root: str, pods: Iterable[Pod], thorough: bool) -> DeviceRecord | None:
         """None where neither source is mounted, or the holders cannot be learnt."""
-        self.warnings = []
+        self.warnings, self._replies = [], None
         folders = f"{root}/{FOLDER}", f"{self._host.root}/var/lib/kubelet/{FOLDER}"
         self.folder = next(filter(_is_in_use, folders), None)
         socket = f"{root}/{SOCKET}" if os.path.exists(f"{root}/{SOCKET}") else None
@@ -48,6 +49,18 @@ class PluginDevices:
         except InputError as error:
             self._warn("devices_unknown", "who holds which device is unknown", error)
             return None
+
+    @property
+    def needs_polling(self) -> bool:
+        """The checkpoint can be watched, but the socket tells of no change by itself."""
+        return self._replies is not None
+
+    def has_changed(self) -> bool:
+        try:
+            replies = self._api and (self._api.allocatable(), self._api.assigned())
+        except InputError:
+            return self._replies != ()
+        return replies != self._replies
 
     def _from_checkpoint(self, path: Path, socket: str | None, thorough: bool) -> DeviceRecord:
         # Kubelet writes no checkpoint until a plugin has registered.
@@ -62,8 +75,8 @@ class PluginDevices:
         return self._record(checkpoint.healthy, healthy, checkpoint.assigned, True)
 
     def _from_api(self, socket: str, pods: Iterable[Pod]) -> DeviceRecord:
-        client = self._client(socket)
-        healthy, by_name = client.allocatable(), client.assigned()
+        client, self._replies = self._client(socket), ()  # until it answers
+        healthy, by_name = self._replies = client.allocatable(), client.assigned()
         self._nodes |= healthy
         oldest_first = sorted(pods, key=lambda pod: pod.started)
         uids = {(pod.namespace, pod.name): pod.uid for pod in oldest_first}

@@ -130,6 +130,17 @@ def test_a_new_checkpoint_is_noticed(host):
     assert watcher.wait(30).noticed
 
 
+def test_the_socket_is_polled_where_it_is_the_only_source(monkeypatch):
+    monkeypatch.setattr("numafit.agent.watch._POLL_SECONDS", 0.01)
+    with device_host(checkpoint=False) as host, host.serving():
+        scanner = Scanner(Host(host.tree.root))
+        scanner.scan()
+        watcher = Watcher(scanner)
+        assert not watcher.wait(0.03).noticed
+        host.samples = SAMPLES / "later"
+        assert watcher.wait(30).noticed
+
+
 def test_a_capture_keeps_the_devices_and_inspect_shows_them(numafit, host, tmp_path):
     with host.serving():
         live = numafit("inspect", host.tree.root, "--json").json
