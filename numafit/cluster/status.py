@@ -1,6 +1,7 @@
 """`/v1/cluster`, as far as the mirror can tell it. The extender adds what only it knows."""
 
 import asyncio
+import re
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence, Set
 from dataclasses import dataclass
 from heapq import nlargest
@@ -34,6 +35,8 @@ from numafit.scheduling.report import (
 
 MAX_POD_CPUS = 8192
 _SCHEDULING_SECONDS = 10  # that a new pod may go without a word before it counts as waiting
+# kube-scheduler goes on to say what it tried next, which is longer and rarely helps.
+_AFTER_THE_REASONS = re.compile(r"(?<=\.) (?:no new claims|preemption:)")
 
 
 @dataclass(frozen=True)
@@ -199,7 +202,8 @@ def _waiting_pods(mirror: Mirror, scheduler: str, reserved: Set[str]) -> list[Wa
         if not is_of_interest or pod.terminating or pod.has_ended or pod.uid in reserved:
             continue
         if pod.unscheduled or mirror.clock() - pod.created > _SCHEDULING_SECONDS:
-            reason = pod.unscheduled or f"Its scheduler, {pod.scheduler}, has not answered."
+            message = pod.unscheduled or f"Its scheduler, {pod.scheduler}, has not answered."
+            reason = _AFTER_THE_REASONS.split(message)[0]
             waiting.append(WaitingPod(pod.label, pod.request.exclusive_cpus, pod.created, reason))
     return sorted(waiting, key=lambda pod: (pod.since, pod.pod))
 

@@ -100,6 +100,7 @@ def test_waiting_pods_have_names_and_reasons(page, cluster):
     ):
         expect(page.locator("#waiting tr", has_text=f"default/{name}")).to_contain_text(reason)
     expect(page.locator("#figures")).to_contain_text("3waiting")
+    assert "preemption" not in page.inner_text("#waiting")
     assert "default/huge" in run_command(cluster, "cluster")
     assert "default/huge" not in run_command(cluster, "cluster", "-n", "other")
     tile(page, "busy").click()
