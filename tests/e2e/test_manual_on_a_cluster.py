@@ -65,7 +65,8 @@ def test_the_manual(tmp_path):
                 wait_for(lambda: fetch(f"{status}/readyz"))
                 said = {command: run(command) for command in commands}
             assert "CPUs 0-1 are reserved (node-1)" in said["kubectl numafit doctor"]
-            assert "26-29" in said["kubectl numafit explain solver"]
+            # The capture's own pods are not in this cluster, so their CPUs count as free.
+            assert "node-1  2-5 " in said["kubectl numafit explain solver"]
             with running([*extender, "--token-file", folder / "token"]):
                 wait_for(lambda: fetch(f"{status}/readyz"))
                 assert {

@@ -20,7 +20,7 @@ from tests.support.programs import running_agent
 
 @pytest.fixture(scope="module")
 def crowded(tmp_path_factory):
-    """384 CPUs and 250 pods, of which `large` has many containers."""
+    """384 CPUs and 250 pods, of which `large` has many disks."""
     tree = Tree(tmp_path_factory.mktemp("host"), regular_topology(2, 1, 12, 8, 2)).kubelet("0,192")
     for number in range(60):
         first = 1 + 3 * number
@@ -146,7 +146,7 @@ def test_each_missing_source_has_its_own_remedy(page, tree):
         def advises(remedy, but_not):
             page.goto(agent.url)
             expect(notes).to_contain_text(remedy)
-            assert but_not not in notes.inner_text()
+            expect(notes).not_to_contain_text(but_not)
 
         (kubelet / "config.yaml").unlink()
         advises("mount kubelet's configuration", but_not="--reserved-cpus")

@@ -121,6 +121,17 @@ def test_leaving(plane, numafit):
     assert leave("-n", "default", "--json").json["workloads"] == []
     assert "kubectl label namespace default numafit/scheduler-" in leave().out
 
+    plane.run(
+        "kubectl create serviceaccount reader"
+        " && kubectl create clusterrole reader --verb=list --resource='*.*'"
+        " && kubectl create clusterrolebinding reader --clusterrole=reader"
+        " --serviceaccount=default:reader"
+    )
+    as_reader = ("--kubeconfig", plane.account_kubeconfig("default", "reader"))
+    refused = numafit("leave", "--apply", *as_reader)
+    assert (refused.status, versions()) == (1, before)
+    assert refused.err.count("That failed") == len(plan["namespaces"])  # and it went no further
+
     # One step is taken by its printed command, as if an earlier run had died after it.
     plane.run(next(step["command"] for step in plan["steps"] if "StatefulSet" in step["what"]))
     assert leave("--apply").status == 0
