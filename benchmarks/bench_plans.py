@@ -77,7 +77,7 @@ def main() -> None:
         large, large_detail = compaction(5000, most_pods, SEEDS[:1])
         what = f"compacting {name} cluster, 5,000 nodes to 500"
         report.at_most(what, large / small, 20, "×", f"{small_detail}; {large_detail}")
-    for name, max_spacer, most in (("node choice", 0, 50), ("steering", MAX_SPACER_CPUS, 15)):
+    for name, max_spacer, most in (("node choice", 0, 50), ("steering", MAX_SPACER_CPUS, 5)):
         share, detail = split_left(max_spacer)
         report.at_most(f"milan's split pods left by rebalancing, {name}", share, most, "%", detail)
     report.finish()

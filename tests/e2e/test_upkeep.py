@@ -11,7 +11,7 @@ import pytest
 from tests.lab import objects
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.pretend_kubelets import pretend_kubelets
-from tests.support.hosts import CGROUPS
+from tests.support.hosts import CGROUPS, write
 from tests.support.programs import NUMAFIT, fetch, fetch_json, running, wait_for
 from tests.support.servers import answering
 
@@ -241,16 +241,24 @@ def own_pods(cluster):
     return [p for p in cluster.report()["pods"] if p["pod"]["namespace"] == "default"]
 
 
-def test_compaction_evicts_no_pod_twice(cluster, numafit):
-    """For a pod in the shared pool the scheduler has the last word, and it likes empty nodes."""
-    deploy(cluster, "n0", "a", cpus="500m")
-    deploy(cluster, "n1", "b", cpus="600m")
-    cluster.api.create(objects.pod("large", 40, "300Gi", nodeName="n2"))
-    fill_n2(cluster)
+def test_no_replacement_lands_on_the_next_node_to_be_emptied(cluster, numafit):
+    """Even one that would rather, by a wish which the plan cannot see in the running pod."""
+    open_only(cluster, "n0")
+    cluster.api.create(objects.replicated("ReplicaSet", objects.pod("a", 4)))
+    settle(cluster, 1)
+    deploy(cluster, "n1", "b")
+    cluster.api.create(objects.pod("large", 7, nodeName="n2"))
+    open_only(cluster, *WORKERS)
+    settle(cluster, 3)
+    on_n1 = {"key": "kubernetes.io/hostname", "operator": "In", "values": ["n1"]}
+    wish = [{"weight": 100, "preference": {"matchExpressions": [on_n1]}}]
+    affinity = {"nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": wish}}
+    change = {"spec": {"template": {"spec": {"affinity": affinity}}}}
+    cluster.api.call("PATCH", f"{APPS}/default/replicasets/a", change)
+
     outcome = numafit("plan", "compact", "--apply", *admin(cluster))
-    assert (outcome.status, outcome.err.count("evicted")) == (0, 2)
-    assert outcome.err.rindex("cordoned") < outcome.err.index("evicted")
     assert (nodes_in_use(cluster), cordoned(cluster)) == (["n2"], ["n0", "n1"])
+    assert (outcome.status, outcome.err.count("evicted")) == (0, 2)
 
 
 def test_a_budgets_refusal_undoes_our_cordons_and_no_others(cluster, numafit):
@@ -397,6 +405,30 @@ def test_a_local_volume_ties_only_its_own_pod(cluster, numafit):
         volume = {"apiVersion": "v1", "kind": "PersistentVolume", "spec": spec}
         cluster.api.create(volume | {"metadata": {"name": kind.lower()}})
     assert len(numafit("plan", "rebalance", "--json", *flags(cluster)).json["moves"]) == 2
+
+
+def test_page_cache_is_not_load(cluster):
+    (reader,) = cluster.run(objects.pod("reader", 4, nodeName="n0"))
+    name = reader["metadata"]["uid"].replace("-", "_")
+    (folder,) = (cluster.machines["n0"].work / "host" / CGROUPS).glob(f"*/*{name}.slice")
+    write(folder, {"memory.stat": f"anon 0\ninactive_file {500 << 30}"})
+    write(folder, {"memory.current": 501 << 30})
+    usual = 50 << 20
+    wait_for(lambda: (cluster.node("n0")["usage"] or {}).get("memory_bytes", 0) > usual)
+    assert cluster.node("n0")["usage"]["memory_bytes"] <= 1 << 30
+
+
+def test_a_pod_that_has_yet_to_shrink_still_takes_its_room(cluster, numafit):
+    deploy(cluster, "n0", "a")
+    cluster.api.create(objects.pod("shrinking", "500m", nodeName="n2"))
+    fill_n2(cluster)
+    amounts = {"cpu": "50500m", "memory": "1Gi"}
+    status = {"name": "app", "image": "", "imageID": "", "ready": True, "restartCount": 0}
+    status["resources"] = {"requests": amounts, "limits": amounts}
+    change = {"status": {"containerStatuses": [status]}}
+    cluster.api.call("PATCH", "/api/v1/namespaces/default/pods/shrinking/status", change)
+    command = "plan", "rebalance", "--json", *flags(cluster)
+    wait_for(lambda: numafit(*command).json["moves"] == [], 20)
 
 
 def test_a_namespace_limits_a_plan_and_flags_free_more_pods(cluster, numafit):

@@ -39,7 +39,7 @@ def emptied(fed, keep_nodes=1, **rules):
     return [each.node for each in compact(fed.report(), Rules(**rules), {}, keep_nodes).emptied]
 
 
-@pytest.mark.parametrize(("max_spacer", "share_left"), [(0, 0.5), (64, 0.15)])
+@pytest.mark.parametrize(("max_spacer", "share_left"), [(0, 0.5), (64, 0.05)])
 def test_rebalancing_milan_after_the_default_scheduler(max_spacer, share_left):
     nodes = milan_after_default_scheduler(1)
     first = rebalance(report_of(nodes, max_spacer), Rules())
