@@ -100,6 +100,19 @@ def settle(cluster, count):
     wait_for(lambda: ready_pods() == [True] * count)
 
 
+def wait_for_means(cluster, holds):
+    """`holds` is given each pod's. The extender asks for them only every 30 s, or as it starts."""
+
+    def means():
+        states = (fetch_json(f"{m.agent_url}/v1/state") for m in cluster.machines.values())
+        return [usage for state in states for usage in state["pod_usage"].values()]
+
+    wait_for(lambda: holds(means()), every=0.2)
+    cluster.extender.kill()
+    cluster.start_extender()
+    wait_for(lambda: all(node["free"] for node in cluster.report()["nodes"]))
+
+
 def open_only(cluster, *names):
     for name in WORKERS:
         cordon(cluster, name, name not in names)
@@ -413,9 +426,9 @@ def test_page_cache_is_not_load(cluster):
     (folder,) = (cluster.machines["n0"].work / "host" / CGROUPS).glob(f"*/*{name}.slice")
     write(folder, {"memory.stat": f"anon 0\ninactive_file {500 << 30}"})
     write(folder, {"memory.current": 501 << 30})
-    usual = 50 << 20
-    wait_for(lambda: (cluster.node("n0")["usage"] or {}).get("memory_bytes", 0) > usual)
-    assert cluster.node("n0")["usage"]["memory_bytes"] <= 1 << 30
+    at_first = 50 << 20
+    wait_for_means(cluster, lambda means: any(m["memory_bytes"] > at_first for m in means))
+    assert at_first < cluster.node("n0")["usage"]["memory_bytes"] <= 1 << 30
 
 
 def test_a_pod_that_has_yet_to_shrink_still_takes_its_room(cluster, numafit):
@@ -525,9 +538,10 @@ def test_reclaim_stops_idle_pods(cluster, numafit, ml):
         stateful["metadata"] |= owned_by(notebook) if name == "nb" else {}
         api.create(stateful)
     settle(cluster, 5)
+    wait_for_means(cluster, lambda means: sum(m["idle_seconds"] >= 1 for m in means) >= 5)
     command = "reclaim", "--idle=1s", *flags(cluster)
     assert numafit("reclaim", "--json", *flags(cluster)).json["idle"] == []
-    wait_for(lambda: len(numafit(*command, "--json").json["idle"]) == 5, every=0.5)
+    assert len(numafit(*command, "--json").json["idle"]) == 5
     assert len(numafit(*command, "--json", "-n", "default").json["idle"]) == 1
 
     assert killed_after(1, *command, "--apply")
