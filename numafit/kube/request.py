@@ -33,10 +33,9 @@ class ContainerRequest(Struct, frozen=True):
 
 
 class PodSize(Struct, frozen=True, cache_hash=True):
-    """What is left of a request when names and amounts of memory are set aside."""
+    """What is left of a request when all but its exclusive CPUs is set aside."""
 
     containers: tuple[tuple[ContainerKind, int], ...]  # the exclusive ones, with their CPUs
-    devices: tuple[str, ...] = ()
 
 
 class PodRequest(Struct, frozen=True, dict=True, cache_hash=True):
@@ -79,7 +78,7 @@ class PodRequest(Struct, frozen=True, dict=True, cache_hash=True):
     @cached_property
     def size(self) -> PodSize:
         pinned = ((c.kind, cpus) for c in self.containers if (cpus := self.exclusive(c)))
-        return PodSize(tuple(pinned), self.devices)
+        return PodSize(tuple(pinned))
 
     @cached_property
     def exclusive_cpus(self) -> int:

@@ -12,13 +12,15 @@ from numafit.kubelet.rejection import ALLOCATION_FAILED, SMT_MISALIGNED, Rejecte
 class CpuHints(Hints):
     """A set is offered if it holds enough CPUs, and all that init containers left for reuse."""
 
-    resource = "cpu"
-
     def __init__(self, model: KubeletModel, free: int, reusable: int, count: int) -> None:
         machine = self.machine = model.machine
         self.pool, self.reusable, self.count = free | reusable, reusable, count
         self.prefers_wider = model.by_socket
         self.minimum_width = min(bisect_left(machine.widest_sums, count) + 1, len(machine.nodes))
+
+    @property
+    def resource(self) -> str:
+        return "cpu"
 
     def describe(self) -> str:
         return f"{self.count} CPUs"

@@ -1,10 +1,13 @@
 """The device manager: its hints, and every way in which it may take devices.
 
-Devices on the same NUMA nodes are alike, so only their numbers are kept.
+Devices on the same NUMA nodes are alike, so only their numbers are kept. That leaves few
+distinct states across a cluster, which is why hints and choices are cached.
 """
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import islice
 from operator import add, sub
 
 from msgspec import Struct
@@ -69,36 +72,41 @@ class PodDevices(Struct, frozen=True, gc=False):
 class DeviceHints(Hints):
     """A set is offered if it holds enough devices, and all that init containers left for reuse."""
 
-    def __init__(self, machine: Machine, devices: PodDevices, count: int, effort: Effort) -> None:
+    def __init__(self, machine: Machine, devices: PodDevices, count: int) -> None:
         pool = self.pool = devices.pool
-        self.machine, self.resource, self.count = machine, pool.resource, count
+        self.machine, self.count = machine, count
         self.available = tuple(map(add, pool.free, devices.reusable))
         self.reusable_groups = [g for g, n in zip(pool.groups, devices.reusable, strict=True) if n]
         self.minimum_width = fewest_nodes(
-            machine, lambda nodes: pool.count_on(nodes, pool.total) >= count, effort
+            machine, lambda nodes: pool.count_on(nodes, pool.total) >= count, Effort()
         )
+
+    @property
+    def resource(self) -> str:
+        return self.pool.resource
 
     def describe(self) -> str:
         return f"{self.count} {self.resource}"
 
     def offers(self, nodes: int) -> bool:
-        if any(group and not group & nodes for group in self.reusable_groups):
-            return False
+        for group in self.reusable_groups:
+            if group and not group & nodes:
+                return False
         return self.pool.count_on(nodes, self.available) >= self.count
 
 
-def device_hints(machine: Machine, devices: PodDevices, count: int, effort: Effort) -> list[Hints]:
+@lru_cache(maxsize=1024)
+def device_hints(machine: Machine, devices: PodDevices, count: int) -> tuple[Hints, ...]:
     """Even a count of 0 is an opinion, unless no device has a NUMA node."""
-    pool = devices.pool
-    return (
-        [DeviceHints(machine, devices, count, effort)] if pool.located and any(pool.groups) else []
-    )
+    has_nodes = devices.pool.located and any(devices.pool.groups)
+    return (DeviceHints(machine, devices, count),) if has_nodes else ()
 
 
+@lru_cache(maxsize=1024)
 def take_devices(
-    devices: PodDevices, count: int, nodes: int, for_init: bool
-) -> tuple[Iterator[PodDevices], int]:
-    """Each state that kubelet's random choice may leave, and the nodes that it may choose from."""
+    devices: PodDevices, count: int, nodes: int, for_init: bool, most: int
+) -> tuple[tuple[PodDevices, ...], int]:
+    """Up to `most` states that kubelet's random choice may leave, and the nodes that it reaches."""
     pool, reusable = devices.pool, devices.reusable
     available = sum(pool.free) + sum(reusable)
     if available < count:
@@ -122,7 +130,7 @@ def take_devices(
     reached = 0
     for group, taken, candidates in zip(pool.groups, certain, tier, strict=True):
         reached |= group if taken or (count and candidates) else 0
-    return map(after, _choices(tier, count)), reached
+    return tuple(map(after, islice(_choices(tier, count), most))), reached
 
 
 def _free_tiers(pool: DevicePool, nodes: int) -> list[Counts]:

@@ -9,12 +9,19 @@ from numafit.kubelet.records import MemoryBlock, MemoryRecord
 from numafit.machine.cpuset import CpuSet
 
 
-class NodeMemory(Struct, frozen=True, gc=False):
+class NodeMemory(Struct, frozen=True, gc=False, cache_hash=True):
     node: int
     allocatable: Amounts  # bytes of `memory` and of each size of huge pages
     free: Amounts
     cells: int  # the mask of the nodes that it was last assigned with; itself alone when idle
     assignments: int = 0
+
+    def has_free(self, request: Amounts) -> bool:
+        free = dict(self.free)
+        for resource, size in request:  # noqa: SIM110 (a generator would take twice as long)
+            if free.get(resource, 0) < size:
+                return False
+        return True
 
 
 class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
@@ -26,11 +33,6 @@ class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
         """A machine on which nothing is assigned, from bytes by NUMA node and resource."""
         sizes = [(node, amounts(allocatable[node])) for node in sorted(allocatable)]
         return FreeMemory(tuple(NodeMemory(node, size, size, 1 << node) for node, size in sizes))
-
-    @staticmethod
-    def estimate(free: Mapping[int, Mapping[str, int]]) -> "FreeMemory":
-        """From `free_bytes` alone."""
-        return FreeMemory(FreeMemory.idle(free).nodes, estimated=True)
 
     @staticmethod
     def recorded(record: MemoryRecord, ended: Collection[str] = ()) -> "FreeMemory":
@@ -56,7 +58,7 @@ class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
     def on(self, nodes: int) -> list[NodeMemory]:
         return [each for each in self.nodes if nodes >> each.node & 1]
 
-    def charged(self, nodes: int, charges: Amounts) -> "FreeMemory":
+    def charged(self, nodes: int, charges: Mapping[str, int]) -> "FreeMemory":
         """With one more assignment for each resource, drained from the lowest node up."""
         owed, after = dict(charges), []
         for each in self.nodes:
@@ -80,13 +82,14 @@ class FreeMemory(Struct, frozen=True, gc=False, cache_hash=True):
                 if each.node not in block.numa_nodes:
                     continue
                 free = dict(each.free)
-                in_use = amount_of(each.allocatable, block.resource) - free.get(block.resource, 0)
-                if (returned := min(owed, in_use)) > 0:
-                    free[block.resource] = free.get(block.resource, 0) + returned
+                if block.resource in free:
+                    in_use = amount_of(each.allocatable, block.resource) - free[block.resource]
+                    returned = max(0, min(owed, in_use))
+                    free[block.resource] += returned
                     owed -= returned
                 assignments = max(0, each.assignments - 1)
                 cells = each.cells if assignments else 1 << each.node
                 nodes[index] = NodeMemory(
-                    each.node, each.allocatable, amounts(free), cells, assignments
+                    each.node, each.allocatable, tuple(free.items()), cells, assignments
                 )
         return FreeMemory(tuple(nodes), self.estimated)

@@ -29,9 +29,12 @@ class Hints(ABC):
     """
 
     machine: Machine
-    resource: str
     minimum_width: int  # the fewest nodes that would do on the empty machine
     prefers_wider = False  # whether an offer of more nodes than that can be preferred too
+
+    @property
+    @abstractmethod
+    def resource(self) -> str: ...
 
     @abstractmethod
     def offers(self, nodes: int) -> bool: ...

@@ -51,13 +51,21 @@ class MemoryHints(Hints):
         self, machine: Machine, memory: PodMemory, request: Amounts, effort: Effort
     ) -> None:
         self.machine, self.memory, self.request = machine, memory, request
-        self.minimum_width = fewest_nodes(machine, self._is_large_enough, effort)
-        self.resource = self._scarcest()
+        # Most requests fit on one node, which settles the width and most questions.
+        self.single_nodes = 0
+        for each in memory.free.nodes:
+            if each.cells.bit_count() == 1 and each.has_free(request):
+                self.single_nodes |= 1 << each.node
+        self.minimum_width = (
+            1 if self.single_nodes else fewest_nodes(machine, self._is_large_enough, effort)
+        )
 
     def describe(self) -> str:
         return " and ".join(f"{format_bytes(size)} of {name}" for name, size in self.request)
 
     def offers(self, nodes: int) -> bool:
+        if nodes.bit_count() == 1 and not self.memory.init_blocks:
+            return bool(nodes & self.single_nodes)
         members = self.memory.free.on(nodes)
         if len(members) != nodes.bit_count() or not _may_group(members, nodes):
             return False
@@ -73,10 +81,9 @@ class MemoryHints(Hints):
                 return False
         return True
 
-    def _scarcest(self) -> str:
+    @property
+    def resource(self) -> str:
         """The kind to blame for a rejection: that of which the fewest nodes have enough."""
-        if len(self.request) == 1:
-            return self.request[0][0]
         nodes = self.memory.free.nodes
         enough = {
             resource: sum([amount_of(each.free, resource) >= size for each in nodes])
@@ -90,7 +97,7 @@ def memory_hints(
 ) -> list[Hints]:
     """The same list once for each kind. Memory that fits nowhere has no opinion."""
     hints = MemoryHints(machine, memory, request, effort)
-    return [hints] * len(request) if request and hints.narrowest_offer(effort) else []
+    return [hints] * len(request) if hints.single_nodes or hints.narrowest_offer(effort) else []
 
 
 def take_memory(
@@ -102,7 +109,7 @@ def take_memory(
 ) -> PodMemory:
     request, nodes = memory_request(container), affinity.nodes
     members = memory.free.on(nodes)
-    if not nodes or any(_free(members, resource) < size for resource, size in request):
+    if not nodes or not _have_free(members, request):
         nodes = _fall_back(MemoryHints(machine, memory, request, effort), affinity, effort)
         members = memory.free.on(nodes)
     # Kubelet does not check a single node, which can thus be assigned inside a group.
@@ -117,7 +124,7 @@ def take_memory(
             reused = min(block.size_bytes, charges[block.resource])
             charges[block.resource] -= reused
             init_blocks[index] = replace(block, size_bytes=block.size_bytes - reused)
-    free = memory.free.charged(nodes, tuple(charges.items()))
+    free = memory.free.charged(nodes, charges)
     new = [MemoryBlock(resource, numa_nodes, size, container.name) for resource, size in request]
     if container.kind == "init":
         return PodMemory(free, (*init_blocks, *new), memory.blocks)
@@ -133,6 +140,12 @@ def _fall_back(hints: MemoryHints, affinity: Affinity, effort: Effort) -> int:
         message = f"the memory manager cannot assign {hints.describe()} on {where}"
         raise Rejected(ALLOCATION_FAILED, hints.resource, message)
     return nodes
+
+
+def _have_free(members: list[NodeMemory], request: Amounts) -> bool:
+    if len(members) == 1:
+        return members[0].has_free(request)
+    return all(_free(members, resource) >= size for resource, size in request)
 
 
 def _free(members: list[NodeMemory], resource: str) -> int:

@@ -1,8 +1,7 @@
 """One pod's way through kubelet's resource managers, along every path that chance allows."""
 
 from collections.abc import Iterator
-from copy import copy
-from itertools import islice, product
+from itertools import product
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -94,9 +93,8 @@ class Admission:
                     if len(reached) == MOST_PATHS:
                         self.dropped_paths = True
                         break
-                    fork = copy(path)
-                    fork.devices = devices
-                    reached.setdefault((fork.cpusets, fork.memory, devices), fork)
+                    state = path.cpusets, path.memory, devices
+                    reached.setdefault(state, replace(path, devices=devices))
             paths = list(reached.values())
         return [*map(self._admitted, paths), *rejections]
 
@@ -117,22 +115,23 @@ class Admission:
             hints += memory_hints(model.machine, path.memory, memory, effort)
         for each in path.devices:
             if (count := dict(devices).get(each.pool.resource)) is not None:
-                hints += device_hints(model.machine, each, count, effort)
+                hints += device_hints(model.machine, each, count)
         path.affinity = merge(model, hints, effort)
 
     def _take_devices(
         self, path: _Path, container: ContainerRequest, affinity: Affinity
     ) -> Iterator[tuple[PodDevices, ...]]:
-        counts, choices = dict(container.devices), []
+        counts, for_init = dict(container.devices), container.kind == "init"
+        choices: list[tuple[PodDevices, ...]] = []
         # With no topology policy, nothing ever turns on which devices were taken.
         most = MOST_PATHS + 1 if self.model.has_affinity else 1
         for each in path.devices:
             resource = each.pool.resource
             if not (count := counts.get(resource)):
-                choices.append([each])
+                choices.append((each,))
                 continue
-            states, nodes = take_devices(each, count, affinity.nodes, container.kind == "init")
-            choices.append(list(islice(states, most)))
+            states, nodes = take_devices(each, count, affinity.nodes, for_init, most)
+            choices.append(states)
             key = container.name, resource
             self.device_nodes[key] = self.device_nodes.get(key, 0) | nodes
         return product(*choices)

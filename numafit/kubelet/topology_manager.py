@@ -30,13 +30,17 @@ def best_preferred(model: KubeletModel, hints: Sequence[Hints], effort: Effort) 
             return 0
         return first.narrowest_offer(effort, widest=first.minimum_width)
 
-    narrowest = max(each.minimum_width for each in hints)
-    widest = min(
-        model.machine.node_count if each.prefers_wider else each.minimum_width for each in hints
-    )
-    for width in range(narrowest, (1 if model.single_node else widest) + 1):
+    narrowest, widest = 1, 1 if model.single_node else model.machine.node_count
+    for each in hints:
+        narrowest = max(narrowest, each.minimum_width)
+        if not each.prefers_wider:
+            widest = min(widest, each.minimum_width)
+    for width in range(narrowest, widest + 1):
         for nodes in node_sets(model.machine, width, effort, model.closest):
-            if all(each.prefers(nodes) and each.offers(nodes) for each in hints):
+            for each in hints:
+                if not (each.offers(nodes) and each.prefers(nodes)):
+                    break
+            else:
                 return nodes
     return 0
 

@@ -12,6 +12,7 @@ from itertools import accumulate, chain
 from typing import NamedTuple
 
 from numafit.kube.resources import Resources, amount_of
+from numafit.kubelet.device_manager import DevicePool
 from numafit.kubelet.free import FreeResources
 from numafit.kubelet.model import KubeletModel
 from numafit.kubelet.options import UNCORE_CACHE
@@ -74,15 +75,26 @@ def promising_spacers(model: KubeletModel, free: int, cpus: int, most: int) -> I
 
 def cpus_beside(model: KubeletModel, free: FreeResources, request: Resources) -> int:
     """The free CPUs of the NUMA nodes that also have all the memory and devices asked for."""
-    enough = set(model.machine.numa)
-    for each in free.memory.nodes if free.memory else ():
+    numa, cpus = model.machine.numa, free.cpus.mask
+    if free.memory:
         wanted = ("memory", request.memory), *request.hugepages
-        if any(amount_of(each.free, name) < size for name, size in wanted):
-            enough.discard(each.node)
+        for each in free.memory.nodes:
+            if not each.has_free(wanted):
+                cpus &= ~numa.get(each.node, 0)
     for pool in free.devices or ():
-        if any(pool.groups) and (count := amount_of(request.devices, pool.resource)):
-            enough = {node for node in enough if pool.count_on(1 << node, pool.free) >= count}
-    return free.cpus.mask & sum(model.machine.numa[node] for node in enough)
+        if count := amount_of(request.devices, pool.resource):
+            cpus &= _cpus_near(model, pool, count)
+    return cpus
+
+
+@lru_cache(maxsize=1024)
+def _cpus_near(model: KubeletModel, pool: DevicePool, count: int) -> int:
+    """Those of the NUMA nodes with so many free devices. Devices without a node suit any."""
+    return sum(
+        cpus
+        for node, cpus in model.machine.numa.items()
+        if not any(pool.groups) or pool.count_on(1 << node, pool.free) >= count
+    )
 
 
 def least_excess(model: KubeletModel, free: int, cpus: int) -> tuple[int, int]:

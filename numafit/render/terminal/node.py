@@ -11,7 +11,7 @@ from numafit.kube.resources import describe_devices, format_amount
 from numafit.kubelet.layers import keys_by_origin
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import score
-from numafit.observe.node import Container, Finding, Node, Pod, Process
+from numafit.observe.node import Container, Finding, Node, NumaFree, Pod, Process
 from numafit.phrases import printable
 from numafit.render.owners import Map, Owner, map_of
 from numafit.render.terminal.machine_map import machine_map, mark
@@ -85,16 +85,22 @@ def say_pod(node: Node, pod: Pod, processes: Sequence[Process] | None) -> None:
 def _say_numa_free(node: Node) -> None:
     if not node.numa_free:
         return
-    resources = list(dict.fromkeys(name for row in node.numa_free for name in row.free))
-    rows = []
-    for row in node.numa_free:
-        amounts = [format_amount(name, row.free.get(name, 0)) for name in resources]
-        exhausted = ", ".join(row.exhausted)
-        if row.memory_group and len(row.memory_group) > 1:
-            exhausted += f" (memory is assigned across {CpuSet.of(row.memory_group)})"
-        rows.append((f"NUMA {row.numa_node}", *amounts, exhausted))
+    rows = [
+        (resource, *(_free_cell(row, resource) for row in node.numa_free))
+        for resource in dict.fromkeys(name for row in node.numa_free for name in row.free)
+    ]
     say()
-    say_table(("FREE ON", *(f">{printable(name)}" for name in resources), "EXHAUSTED"), rows)
+    say_table(("FREE", *(f">NUMA {row.numa_node}" for row in node.numa_free)), rows)
+    if any(row.exhausted for row in node.numa_free):
+        say("!: no pod that needs this can be aligned on this NUMA node.", style="dim")
+    for group in sorted({row.memory_group or () for row in node.numa_free}):
+        if len(group) > 1:
+            say(f"NUMA nodes {CpuSet.of(group)} assign memory only together.", style="dim")
+
+
+def _free_cell(row: NumaFree, resource: str) -> str | Text:
+    amount = format_amount(resource, row.free.get(resource, 0))
+    return Text(f"! {amount}", "red") if resource in row.exhausted else amount
 
 
 def _say_assignments(pods: Sequence[Pod]) -> None:
