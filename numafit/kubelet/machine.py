@@ -49,6 +49,22 @@ class Machine:
         cpus = self.cpus_on(nodes)
         return [socket for socket in self.sockets if socket & cpus]
 
+    def intact_cores(self, pool: int) -> int:
+        """The first thread of each core that is wholly in the pool. Shifts find all at once."""
+        intact = 0
+        for firsts, offsets, _ in self.core_layouts:
+            firsts &= pool
+            for offset in offsets:
+                firsts &= pool >> offset
+            intact |= firsts
+        return intact
+
+    def cores_from(self, first_threads: int) -> int:
+        cpus = 0
+        for firsts, _, pattern in self.core_layouts:
+            cpus |= (first_threads & firsts) * pattern
+        return cpus
+
     def whole_cores(self, cpus: int) -> int:
         """The given CPUs with their siblings."""
         return sum(core for core in self.cores if core & cpus)

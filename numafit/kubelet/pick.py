@@ -106,21 +106,13 @@ def _take_cores(machine: Machine, pool: int, need: int) -> int:
     if machine.cores_differ:
         cores = dict.fromkeys(core for unit in units for core in machine.cores_of[unit])
         return _take_intact(cores, pool, need, machine.threads)
-    # Among equal cores, shifts find all the intact ones at once, as the first thread of each.
-    taken, wanted = 0, need // machine.threads
+    taken, wanted, intact = 0, need // machine.threads, machine.intact_cores(pool)
     for unit in units:
         if not wanted:
             break
-        intact = 0
-        for firsts, offsets, _ in machine.core_layouts:
-            firsts &= pool & unit
-            for offset in offsets:
-                firsts &= pool >> offset
-            intact |= firsts
-        chosen = _lowest(intact, wanted)
+        chosen = _lowest(intact & unit, wanted)
         wanted -= chosen.bit_count()
-        for firsts, _, pattern in machine.core_layouts:
-            taken |= (chosen & firsts) * pattern
+        taken |= machine.cores_from(chosen)
     return taken
 
 

@@ -42,23 +42,26 @@ def each_size(sizes: Sizes) -> Iterator[int]:
 @lru_cache(maxsize=1 << 14)
 def alignable_sizes(model: KubeletModel, free: int, max_spacer: int) -> Sizes:
     """The sizes that the next pod could have and be aligned, behind a spacer if one is allowed."""
-    layout, threads = _layout(model), model.machine.threads
+    layout = _layout(model)
     # Kubelet takes a core's lone thread last, so whole cores decide where a pod begins.
-    shape = [[n - n % threads for n in node if n >= threads] for node in _shape(layout, free)]
+    lone = free & ~model.machine.cores_from(model.machine.intact_cores(free))
+    nodes = layout.caches
+    if not model.has_affinity:
+        nodes = sorted(nodes, key=lambda caches: (sum(caches) & free).bit_count())
+    shape = [[n for cache in node if (n := (cache & free & ~lone).bit_count())] for node in nodes]
     if layout.fills_caches:
         shape = [_whole_caches_first(node, layout.cache_size) for node in shape]
-    sizes = _served_in_order(layout, sorted(shape, key=sum), max_spacer)
 
+    sizes = _served_in_order(layout, sorted(shape, key=sum), max_spacer)
     if model.has_affinity or layout.fills_caches:
-        # Within the size of a NUMA node, a pod goes to the first one that has the CPUs.
-        sizes = 0 if model.single_node else sizes & ~sizes_up_to(layout.node_size)
-        served = 0
-        for node in shape:
-            sizes |= _served_in_order(layout, [node], max_spacer) & ~served
-            served |= 0 if max_spacer or not model.has_affinity else sizes_up_to(sum(node))
+        wide = 0 if model.single_node else sizes & ~sizes_up_to(layout.node_size)
+        sizes = wide | _served_by_one_node(model, shape, max_spacer)
     elif any(sum(node) == layout.node_size for node in shape):
         # A pod that needs a whole NUMA node or more takes an empty one first.
         sizes |= (sizes | 1) << layout.node_size
+    if lone and not (max_spacer or layout.fills_caches or model.has_affinity):
+        fullest = next(node for node in nodes if sum(node) & free)
+        sizes &= ~_split_by_a_lone_thread(layout, fullest, free, lone)
     return (sizes | 2) & sizes_up_to(free.bit_count())
 
 
@@ -137,6 +140,36 @@ def _whole_caches_first(counts: list[int], cache_size: int) -> list[int]:
     """The uncore cache option takes whole caches, then one more that holds all the rest."""
     ordered = sorted(counts, reverse=True)
     return ordered[: ordered.count(cache_size) + 1]
+
+
+def _split_by_a_lone_thread(layout: _Layout, caches: list[int], free: int, lone: int) -> Sizes:
+    """A pod of an odd size gets its NUMA node's first lone thread, in whatever cache that is."""
+    before = 0
+    for cache in caches:
+        if cache & lone:
+            unreached = before + 1 if cache & free & ~lone else layout.node_size
+            odd = range(3, unreached + 1, 2)
+            return sum(1 << size for size in odd if size % layout.cache_size != 1)
+        before += (cache & free).bit_count()
+    return 0
+
+
+def _served_by_one_node(model: KubeletModel, shape: Shape, max_spacer: int) -> Sizes:
+    """A pod goes to the first NUMA node that can serve it, unless a spacer fills that one."""
+    layout, sizes, served = _layout(model), 0, 0
+    for node in filter(None, shape):
+        sizes |= _served_in_order(layout, [node], max_spacer) & ~served
+        if max_spacer:
+            continue
+        if model.has_affinity:
+            served |= sizes_up_to(sum(node))
+        elif node[0] == layout.cache_size:
+            break  # it gives its whole caches to any larger pod
+        else:
+            # It gives a larger pod what that needs beyond whole caches.
+            for whole in range(0, layout.node_size, layout.cache_size):
+                served |= sizes_up_to(node[0]) - 1 << whole
+    return sizes
 
 
 def _served_in_order(layout: _Layout, shape: Shape, max_spacer: int) -> Sizes:
