@@ -30,7 +30,7 @@ class Weights(NamedTuple):
 NODE_CHOICE = Weights(
     best_fit=0.0075, opening=0.025, spacer=0, binding=0.02, scarcity=0.8, plenty=0.03
 )
-STEERING = Weights(best_fit=0.12, opening=0.5, spacer=0.008, binding=0, scarcity=0.8, plenty=0.03)
+STEERING = Weights(best_fit=0.4, opening=0.8, spacer=0.024, binding=0, scarcity=0.8, plenty=0.03)
 
 
 class PendingPod(Struct, frozen=True):
