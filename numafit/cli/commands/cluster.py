@@ -26,7 +26,12 @@ def command(
     selection: Selection,
     cpus: Annotated[
         int | None,
-        typer.Option(min=1, max=MAX_POD_CPUS, help="Show what a pod of this size would get."),
+        typer.Option(
+            min=1,
+            max=MAX_POD_CPUS,
+            help="Show what a pod of this size would get.",
+            allow_from_autoenv=False,
+        ),
     ] = None,
     tolerate: Annotated[
         bool, typer.Option("--tolerate", help="Take that pod to tolerate every taint.")
@@ -104,7 +109,7 @@ def _say_nodes(report: ClusterReport, is_wide: bool) -> None:
         for row, node in zip(rows, report.nodes, strict=True):
             note = node.unschedulable or node.why_unpredictable or "; ".join(node.approximate)
             row += [_known(node.free and node.free.cpus), note]
-    say_table(headings, rows)
+    say_table(headings, rows, is_wide=is_wide)
     if not report.next_pod_cpus:
         say(
             "LARGEST is the largest next pod, in CPUs, that would be scheduled and aligned.",

@@ -29,7 +29,9 @@ def command(
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the report as one page.")
     ] = None,
-    history: Annotated[bool, typer.Option(help="Replay pods that have ended too.")] = True,
+    history: Annotated[
+        bool, typer.Option(help="Replay pods that have ended too.", allow_from_autoenv=False)
+    ] = True,
     platform: Annotated[
         str,
         typer.Option(metavar="NAME", help="Try only the settings that it accepts, as with advise."),
