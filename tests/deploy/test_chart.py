@@ -103,7 +103,8 @@ def test_device_sources_are_opened_one_by_one(root):
 def test_values_that_an_earlier_release_lacks_may_be_absent():
     absent = {"kubelet": {"configz": None, "certDir": None}, "agent": {"devices": None}}
     for platform in ({"platform": "auto"}, {"platform": "k3s"}):
-        assert chart.render(platform | absent) == chart.render(platform)
+        as_before = {"kubelet": {"configz": False}}
+        assert chart.render(platform | absent) == chart.render(platform | as_before)
 
 
 @pytest.mark.parametrize(

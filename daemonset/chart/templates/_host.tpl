@@ -13,8 +13,8 @@ read-only mount. So each path here is one that kubelet itself or the platform al
 {{- $version := include "numafit.kubeVersion" $ }}
 {{- $root := $kubelet.root | default $platform.root | default "/var/lib/kubelet" | clean }}
 
-{{- /* Kubelet honours the right to nodes/configz from 1.33. */}}
-{{- $configz := and (not (empty $preset.configz)) (semverCompare ">=1.33" $version) }}
+{{- /* Kubelet honours the right to nodes/configz from 1.33. Values reused from 0.1.0 lack `auto`, and so gain no right. */}}
+{{- $configz := and (eq (toString $kubelet.configz) "auto") (not (empty $preset.configz)) (semverCompare ">=1.33" $version) }}
 {{- if kindIs "bool" $kubelet.configz }}{{ $configz = $kubelet.configz }}{{ end }}
 
 {{- $mounts := dict }}
