@@ -377,6 +377,8 @@ def _workload(meta: Metadata, controller: Controller | None) -> str:
     """A Deployment and a CronJob name what they make after themselves, so need not be read."""
     if controller is None:
         return meta.name
+    if name := meta.labels.get("leaderworkerset.sigs.k8s.io/name"):
+        return name  # each replica's workers have a StatefulSet of their own
     if controller.kind == "Node":
         return meta.name.removesuffix(f"-{controller.name}")
     if controller.kind == "Job":

@@ -50,3 +50,9 @@ def test_who_counts_as_waiting():
     assert [each.pod for each in report(fed).waiting_pods] == ["default/ours", "default/pinned"]
     fed.wait(11)
     assert report(fed).waiting_pods[-1].reason == "Its scheduler, numafit, has not answered."
+
+
+def test_the_replicas_of_a_leader_worker_set_are_one_workload():
+    labels = {"leaderworkerset.sigs.k8s.io/name": "llm"}
+    workers = [pod(f"llm-{n}-1", 4, owner="StatefulSet", labels=labels) for n in "01"]
+    assert [worker.workload for worker in workers] == ["llm", "llm"]
