@@ -1,7 +1,7 @@
 """Reading a scenario. docs/simulation.md has the format."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -155,7 +155,23 @@ def parse_scenario(
         for name, group in groups.items()
         for doubt in group.model.standing_doubts
     ]
-    return scenario.Scenario(tuple(nodes), tuple(_commands(file.commands, groups, nodes))), doubts
+    commands = tuple(_commands(file.commands, groups, nodes))
+    doubts += (
+        Notice("resource_not_offered", f"no node has {name}, so pods that need it fit nowhere")
+        for name in sorted(_not_offered(groups.values(), commands))
+    )
+    return scenario.Scenario(tuple(nodes), commands), doubts
+
+
+def _not_offered(
+    groups: Iterable[scenario.NodeSpec], commands: Iterable[scenario.Command]
+) -> set[str]:
+    """The huge pages and devices that some pod requests and no node has."""
+    pods = (each.request.resources for each in commands if isinstance(each, scenario.AddPod))
+    names = {name for pod in pods for name, _ in (*pod.hugepages, *pod.devices)}
+    for group in groups:
+        names -= {name for name, _ in group.hugepages} | {pool.resource for pool in group.devices}
+    return names
 
 
 def _node_spec(group: _Group, folder: Path, credentials: Credentials) -> scenario.NodeSpec:

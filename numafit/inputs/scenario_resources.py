@@ -20,17 +20,11 @@ def hugepages_by_node(
     nodes, pages = sorted(topology.numa_nodes), {}
     for name, amount in given.items():
         with located(f"hugepages: {name}"):
-            if not is_hugepages(name) or not (size := parse_count(name.removeprefix("hugepages-"))):
-                raise InputError("is not a size of huge pages such as hugepages-1Gi")
-            listed = [
-                parse_count(each) for each in (amount if isinstance(amount, list) else [amount])
-            ]
-            if any(total % size for total in listed):
-                raise InputError("is not a whole number of pages")
+            size = _page_size(name)
             if isinstance(amount, list):
-                pages[name] = _by_node(topology, listed)
+                pages[name] = _by_node(topology, [_whole_pages(each, size) for each in amount])
             else:
-                each, extra = divmod(listed[0] // size, len(nodes))
+                each, extra = divmod(_whole_pages(amount, size) // size, len(nodes))
                 pages[name] = {node: (each + (n < extra)) * size for n, node in enumerate(nodes)}
     return pages
 
@@ -74,11 +68,25 @@ def device_pools(
 
 
 def pod_resources(hugepages: Mapping[str, Quantity], devices: Mapping[str, int]) -> dict[str, int]:
-    if wrong := next((name for name in hugepages if not is_hugepages(name)), None):
-        raise InputError(f"hugepages: {wrong} is not a size of huge pages such as hugepages-1Gi")
     if wrong := next((name for name in devices if not is_device(name)), None):
         raise InputError(f"devices: {wrong} is not an extended resource such as nvidia.com/gpu")
-    return {name: parse_count(amount) for name, amount in hugepages.items()} | dict(devices)
+    requests = dict(devices)
+    for name, amount in hugepages.items():
+        with located(f"hugepages: {name}"):
+            requests[name] = _whole_pages(amount, _page_size(name))
+    return requests
+
+
+def _page_size(name: str) -> int:
+    if not is_hugepages(name) or not (size := parse_count(name.removeprefix("hugepages-"))):
+        raise InputError("is not a size of huge pages such as hugepages-1Gi")
+    return size
+
+
+def _whole_pages(amount: Quantity, page_size: int) -> int:
+    if (total := parse_count(amount)) % page_size:
+        raise InputError(f"{amount} is not a whole number of pages; give bytes, such as 8Gi")
+    return total
 
 
 def _by_node(topology: Topology, amounts: list[int]) -> dict[int, int]:

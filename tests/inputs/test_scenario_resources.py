@@ -11,12 +11,25 @@ from tests.support.programs import FIXTURES
 GIB = 1 << 30
 
 
-def scenario(node=None, command=None):
+def parsed(node=None, command=None):
     path = FIXTURES / "scenarios/devices-and-huge-pages/scenario.yaml"
     document = yaml.safe_load(path.read_text())
     document["nodes"][0] |= node or {}
     document["commands"][0] |= command or {}
-    return parse_scenario(document)[0]
+    return parse_scenario(document)
+
+
+def scenario(node=None, command=None):
+    return parsed(node, command)[0]
+
+
+def test_a_resource_that_no_node_has_is_named():
+    assert parsed()[1] == []
+    mistyped = {"devices": {"example.com/gpus": 1}, "hugepages": {"hugepages-2Mi": "2Mi"}}
+    assert [warning.split(",")[0] for warning in parsed(command=mistyped)[1]] == [
+        "no node has example.com/gpus",
+        "no node has hugepages-2Mi",
+    ]
 
 
 def test_numa_nodes_are_equal_before_their_huge_pages():
@@ -53,6 +66,7 @@ def test_only_a_policy_that_predicts_avoids_rejections():
         ({"hugepages": {"hugepages-1Gi": [16, 16]}}, None, "not a whole number of pages"),
         ({"hugepages": {"hugepages-1Gi": ["200Gi", 0]}}, None, "NUMA node 0 has more huge pages"),
         (None, {"devices": {"gpu": 1}}, r"commands\[0\]: devices: gpu is not"),
+        (None, {"hugepages": {"hugepages-1Gi": 8}}, "8 is not a whole number of pages"),
         (None, {"count": 0}, "count"),
     ],
 )
