@@ -64,5 +64,9 @@ def format_duration(seconds: float) -> str:
     return f"{scaled:.{1 if scaled < 10 else 0}f}".removesuffix(".0") + unit
 
 
+def is_or_are(count: float) -> str:
+    return "is" if count == 1 else "are"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith('s') else 's'}"

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from numafit.kube.quantity import format_bytes
+from numafit.kube.quantity import format_bytes, is_or_are
 from numafit.kube.request import ContainerRequest, PodRequest, pod_of
 from numafit.kube.resources import Resources, amount_of
 from numafit.kubelet.cpu_manager import CpuHints
@@ -206,7 +206,8 @@ def _checked_against(
     short = []
     if request.cpus > max(0, spare.cpus):
         cpus, left = request.cpus / 1000, max(0, spare.cpus) / 1000
-        short.append(("cpu", f"it requests {cpus:g} CPUs and {left:g} are unrequested"))
+        wanted = "1 CPU" if cpus == 1 else f"{cpus:g} CPUs"
+        short.append(("cpu", f"it requests {wanted} and {left:g} {is_or_are(left)} unrequested"))
     available = (("memory", spare.memory), *spare.hugepages)
     for name, size in (("memory", request.memory), *request.hugepages):
         if size > (left := max(0, amount_of(available, name))):

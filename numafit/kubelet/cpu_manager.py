@@ -3,6 +3,7 @@
 from bisect import bisect_left
 from itertools import accumulate
 
+from numafit.kube.quantity import counted, is_or_are
 from numafit.kubelet.effort import Effort
 from numafit.kubelet.hints import Hints
 from numafit.kubelet.model import KubeletModel
@@ -23,7 +24,7 @@ class CpuHints(Hints):
         return "cpu"
 
     def describe(self) -> str:
-        return f"{self.count} CPUs"
+        return counted(self.count, "CPU")
 
     def offers(self, nodes: int) -> bool:
         if nodes & ~self.machine.cpu_nodes:
@@ -78,8 +79,8 @@ def take_cpus(
     if model.full_cores:
         _check_whole_cores(model, free, count)
     pool = free | reusable
-    if pool.bit_count() < count:
-        message = f"it needs {count} CPUs and {pool.bit_count()} are free"
+    if (left := pool.bit_count()) < count:
+        message = f"it needs {counted(count, 'CPU')} and {left} {is_or_are(left)} free"
         raise Rejected(ALLOCATION_FAILED, "cpu", message)
     if not nodes:
         return model.pick(pool, count, effort)
@@ -94,7 +95,7 @@ def take_cpus(
 def _check_whole_cores(model: KubeletModel, free: int, count: int) -> None:
     threads = model.machine.threads
     if count % threads:
-        message = f"{count} CPUs are not whole cores of {threads} threads"
+        message = f"{counted(count, 'CPU')} {is_or_are(count)} not whole cores of {threads} threads"
         raise Rejected(SMT_MISALIGNED, "cpu", message)
     usable = (free & ~model.reserved_cores).bit_count()
     if count > usable:

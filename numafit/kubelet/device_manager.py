@@ -13,6 +13,7 @@ from operator import add, sub
 from msgspec import Struct
 from msgspec.structs import replace
 
+from numafit.kube.quantity import is_or_are
 from numafit.kubelet.effort import Effort
 from numafit.kubelet.hints import Hints, fewest_nodes
 from numafit.kubelet.machine import Machine
@@ -110,7 +111,7 @@ def take_devices(
     pool, reusable = devices.pool, devices.reusable
     available = sum(pool.free) + sum(reusable)
     if available < count:
-        message = f"it needs {count} {pool.resource} and {available} are free"
+        message = f"it needs {count} {pool.resource} and {available} {is_or_are(available)} free"
         raise Rejected(ALLOCATION_FAILED, pool.resource, message)
 
     # Tiers are used up in order, so chance has a say only in the last that is reached.

@@ -1,5 +1,6 @@
 """What someone who takes a piece of advice has to do, and should know."""
 
+from numafit.kube.quantity import counted
 from numafit.kubelet.model import KubeletModel
 from numafit.simulation.advice import Advice
 from numafit.simulation.platforms import Platform
@@ -16,7 +17,7 @@ def steps_for(advice: Advice, platform: Platform) -> list[str]:
         steps.append("Kubelet will then reject pods that another scheduler sends without room.")
     if advice.steer:
         steps.append("Turn on steering, with the chart's value scheduler.steer=true.")
-    steps += [f"Give pods of {old} CPUs {new}." for old, new in advice.resize.items()]
+    steps += [f"Give pods of {counted(old, 'CPU')} {new}." for old, new in advice.resize.items()]
     return steps or ["Nothing that was tried does better than the present settings."]
 
 

@@ -80,3 +80,13 @@ def test_a_study_as_a_gang(numafit):
     assert pod["spec"]["schedulerName"] == "numafit"
     assert "gang" not in numafit(*STUDY).out
     assert "--gang" in numafit(*STUDY, "--gang", "--scheduler", "default-scheduler").refusal
+
+
+def test_a_wide_table_has_one_line_for_each_row(numafit, node):
+    lines = numafit("inspect", node, "-o", "wide").out.splitlines()
+    (row,) = (line for line in lines if "batch/solver" in line and "Guaranteed" in line)
+    assert len(row) > 80
+
+
+def test_a_namespace_without_pods_gets_no_empty_table(numafit, node):
+    assert "None of them is in that namespace" in numafit("inspect", node, "-n", "other").out

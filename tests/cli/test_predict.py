@@ -126,3 +126,17 @@ def test_with_steering(numafit):
     assert (plain["placement"]["cpus"], plain["spacers"]) == ("1-20", [])
     assert (steered["placement"]["cpus"], steered["spacers"]) == ("4-23", [3])
     assert numafit(*arguments, "--steer").out.startswith("With a spacer of 3 CPUs:\n")
+
+
+def test_one_cpu_is_singular(numafit):
+    machine = PROJECT / "docs/examples/c2d.xml"
+    full = numafit("predict", machine, "--cpus", 1, "--reserved-cpus", 0, "--taken", "1-55")
+    assert "it needs 1 CPU and 0 are free" in full.out
+    assert "3 (1 CPU) is aligned" in numafit("score", machine, 3).out
+
+
+def test_an_aligned_pod_needs_no_spacer(numafit):
+    predict = "predict", PROJECT / "docs/examples/c2d.xml", "--reserved-cpus", 0, "--steer"
+    assert numafit(*predict, "--cpus", 3).out.startswith("No spacer is needed")
+    split = numafit(*predict, "--cpus", 20, "--max-spacer-cpus", 1)
+    assert split.out.startswith("No spacer would help")

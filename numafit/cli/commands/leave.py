@@ -133,7 +133,7 @@ def _say_dependents(leaving: Leaving, is_wide: bool) -> None:
         say(f"No pod names the scheduler {leaving.scheduler}.")
     elif is_wide:
         rows = [(pod.pod, pod.node or "none", pod.opted_in_by) for pod in leaving.pods]
-        say_table(("POD", "NODE", "OPTED IN BY"), rows)
+        say_table(("POD", "NODE", "OPTED IN BY"), rows, is_wide=True)
     else:
         counts = Counter((pod.workload, pod.opted_in_by) for pod in leaving.pods)
         waiting = Counter((pod.workload, pod.opted_in_by) for pod in leaving.pods if not pod.node)

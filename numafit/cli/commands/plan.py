@@ -17,7 +17,7 @@ from numafit.clients.surroundings import with_volumes_and_budgets
 from numafit.collectors.text import read_text
 from numafit.errors import InputError, located
 from numafit.inputs.samples import Samples
-from numafit.kube.quantity import parse_duration
+from numafit.kube.quantity import counted, parse_duration
 from numafit.observe.variability import median_run_times, summarize
 from numafit.phrases import printable
 from numafit.render.history import Variability
@@ -164,7 +164,7 @@ async def _apply(plan: Plan, applier: Applier, output: Output) -> None:
         output.print(asdict(plan) | done)
     for move in plan.moves[len(applier.done) :]:
         _progress(f"not made: {move.pod} from {move.source} to {move.target}")
-    summary = f"made {len(applier.done)} of {len(plan.moves)} moves"
+    summary = f"made {len(applier.done)} of {counted(len(plan.moves), 'move')}"
     _progress(f"{summary}; stopped: {stopped}" if stopped else summary)
     raise typer.Exit(1 if stopped else 0)
 

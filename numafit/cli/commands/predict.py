@@ -125,8 +125,11 @@ def command(
             }
         )
         return
-    if steer and prediction.cpus:
-        say(f"With a spacer of {counted(spacer, 'CPU')}:" if spacer else "No spacer would help:")
+    if spacer:
+        say(f"With a spacer of {counted(spacer, 'CPU')}:")
+    elif steer and prediction.cpus:
+        is_aligned = score(node.topology, prediction.cpus).aligned
+        say("No spacer is needed:" if is_aligned else "No spacer would help:")
     _say_prediction(machine, prediction, why_shared)
     warn(wanted.warnings)
     warn(f"approximate: {doubt}" for doubt in doubts)

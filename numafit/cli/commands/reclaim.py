@@ -9,7 +9,7 @@ from numafit.cli.selection import Selection
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.status import StatusPort
 from numafit.errors import InputError
-from numafit.kube.quantity import format_duration, parse_duration
+from numafit.kube.quantity import counted, format_duration, parse_duration
 from numafit.render.terminal.output import UNKNOWN, say, say_table, warn
 from numafit.scheduling.plans.idle import idle_pods
 from numafit.scheduling.report import ClusterReport
@@ -116,7 +116,9 @@ def _say_idle(rows: list[Row], threshold: str) -> None:
         return say(f"No pinned pod has been seen idle for {threshold}.")
     table = []
     for row in rows:
-        largest = UNKNOWN if row["largest_aligned"] is None else f"{row['largest_aligned']} CPUs"
+        largest = (
+            UNKNOWN if row["largest_aligned"] is None else counted(row["largest_aligned"], "CPU")
+        )
         would_fit = ", ".join([largest, *row["waiting_pods"][:3]])
         idle = format_duration(row["idle_seconds"])
         table.append((row["pod"], row["node"], str(row["cpus"]), idle, would_fit, _action(row)))

@@ -42,15 +42,17 @@ def say_node(machine: Map, listed: Node, is_wide: bool) -> None:
     say(Text.assemble((printable(node.name or "machine"), "bold"), f"  {_hardware(node)}"))
     if node.pods_visible:
         say(_summary(node))
-    if node.pods:
+    if listed.pods:
         say()
         owners = dict(zip((pod.uid for pod in node.pods), machine.owners, strict=False))
         headings = ("", "POD", "CPUS", "L3", "NUMA", "FIT", ">MEM", ">FAR", ">PIDS")
         rows = [_pod_row(pod, owners.get(pod.uid)) for pod in listed.pods]
         if is_wide:
             rows = [(*row, *_wide_cells(pod)) for row, pod in zip(rows, listed.pods, strict=True)]
-        say_table((*headings, *(("SHAPE", "QOS", "UID") if is_wide else ())), rows)
+        say_table((*headings, *(("SHAPE", "QOS", "UID") if is_wide else ())), rows, is_wide=is_wide)
         say("L3, NUMA: spanned/minimum. FAR: memory on other NUMA nodes.", style="dim")
+    elif node.pods:
+        say("", "None of them is in that namespace.")
     elif machine.owners:
         say()
         say_score(machine.owners[0].placement)

@@ -9,10 +9,12 @@ from rich.table import Table
 from rich.text import Text
 
 from numafit.errors import InputError
+from numafit.kube.quantity import counted
 from numafit.machine.score import LevelScore, Score
 from numafit.phrases import printable
 
 UNKNOWN = "?"
+_WIDEST_LINE = 10_000
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -27,16 +29,25 @@ def say(*lines: str | Text, style: str = "") -> None:
 
 
 def say_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str | Text]], show_headings: bool = True
+    headings: Sequence[str],
+    rows: Iterable[Sequence[str | Text]],
+    show_headings: bool = True,
+    is_wide: bool = False,
 ) -> None:
-    """A heading that starts with `>` is of a column of numbers. Long cells fold; none is cut."""
+    """A heading that starts with `>` is of a column of numbers.
+
+    No cell is cut. Long ones fold, except in a wide table, which has one line for each row.
+    """
     table = Table(box=None, pad_edge=False, padding=(0, 1), show_header=show_headings)
     for heading in headings:
         justify = "right" if heading.startswith(">") else "left"
         table.add_column(heading.lstrip(">"), justify=justify, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         table.add_row(*(Text(printable(cell)) if isinstance(cell, str) else cell for cell in row))
-    _print(console(), table)
+    out = console()
+    if is_wide:
+        out.width = _WIDEST_LINE
+    _print(out, table)
 
 
 def _print(out: Console, content: Table | Text) -> None:
@@ -70,7 +81,8 @@ def percent(ratio: float | None, digits: int = 0) -> str:
 
 
 def say_score(score: Score) -> None:
-    say(Text.assemble((f"{score.cpus}", "bold"), f" ({len(score.cpus)} CPUs) is ", verdict(score)))
+    size = counted(len(score.cpus), "CPU")
+    say(Text.assemble((f"{score.cpus}", "bold"), f" ({size}) is ", verdict(score)))
     rows = [
         (name, "+".join(map(str, level.counts)), span(level), f"{level.fragmentation:g}")
         if level
