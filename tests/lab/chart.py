@@ -16,8 +16,8 @@ EVERYTHING = {
 }
 
 
-def render(values=None, version="v1.34.3", flags=()):
-    command = [tool("helm"), "template", "numafit", CHART, "--namespace=numafit", "--values=-"]
+def render(values=None, version="v1.34.3", flags=(), chart=CHART):
+    command = [tool("helm"), "template", "numafit", chart, "--namespace=numafit", "--values=-"]
     done = subprocess.run(
         [*command, f"--kube-version={version}", *flags],
         input=json.dumps(values or {}),

@@ -1,0 +1,96 @@
+"""Whatever release 0.1.0 offered is still there.
+
+`interface.json` and `values.yaml` were taken from that release, and are never to be regenerated.
+What needs a control plane is compared with the release itself, in tests/long.
+"""
+
+import json
+import shutil
+from unittest.mock import Mock
+from urllib.parse import parse_qs
+
+import pytest
+
+from numafit.api import agent_metrics, cluster_metrics, extender_metrics
+from numafit.api.agent import Changes, agent_app
+from numafit.api.extender import extender_status_app
+from numafit.api.pages import described_routes
+from numafit.cli.main import build, command_names
+from numafit.extender.verbs import VERBS
+from numafit.observe.findings import KINDS
+from tests.lab import chart
+from tests.support.programs import FIXTURES, PROJECT, fetch_json, running_agent, wait_for
+from tests.support.shapes import changes
+
+RELEASE = FIXTURES / "release-0.1.0"
+THEN = json.loads((RELEASE / "interface.json").read_text())
+COMMANDS = build(command_names()).commands
+PLATFORMS = "auto kubeadm gke eks bottlerocket aks k3s rke2 openshift microk8s talos"
+
+
+@pytest.mark.parametrize("command", THEN["flags"])
+def test_flags_keep_their_variables_and_defaults(command):
+    now = {flag: [p.envvar, str(p.default)] for p in COMMANDS[command].params for flag in p.opts}
+    then = {flag: each for flags, each in THEN["flags"][command].items() for flag in flags.split()}
+    assert {flag: now.get(flag) for flag in then} == then
+
+
+@pytest.mark.parametrize("command", THEN["flags"])
+def test_a_variable_that_was_set_for_one_command_does_not_change_another(command):
+    def variables(flags):
+        return {variable for variable, _ in flags.values() if variable}
+
+    released = set().union(*map(variables, THEN["flags"].values()))
+    read_now = {parameter.envvar for parameter in COMMANDS[command].params}
+    assert read_now & released == variables(THEN["flags"][command])
+
+
+def test_the_history_of_advise_is_not_taken_for_the_switch_of_report(monkeypatch):
+    monkeypatch.setenv("NUMAFIT_HISTORY", "results/")
+    assert COMMANDS["report"].make_context("report", []).params["history"] is True
+
+
+def test_routes_and_their_parameters():
+    def with_each_parameter(routes):
+        for path, _, query in (route.partition("?") for route in routes):
+            yield from ((path, name) for name in ("", *parse_qs(query, keep_blank_values=True)))
+
+    apps = {"agent": agent_app(Mock(), Changes()), "status": extender_status_app(Mock())}
+    for name, app in apps.items():
+        now = set(with_each_parameter(route for route, _ in described_routes(app)))
+        assert set(with_each_parameter(THEN["routes"][name])) <= now
+    assert set(THEN["verbs"]) <= {verb.__name__ for verb in VERBS}
+
+
+def test_metrics_keep_their_labels():
+    tables = (*agent_metrics.TABLES, *extender_metrics.TABLES, *cluster_metrics.TABLES)
+    now = {f.name: [*table.labels, *f.labels] for table in tables for f in table.families}
+    assert {name: now.get(name) for name in THEN["metrics"]} == THEN["metrics"]
+    assert set(THEN["findings"]) <= KINDS.keys()
+
+
+@pytest.mark.parametrize("line", THEN["outputs"])
+def test_json_and_exit_status(line, numafit, monkeypatch):
+    monkeypatch.chdir(PROJECT)
+    outcome, then = numafit(*line.split(), "--json"), THEN["outputs"][line]
+    assert (outcome.status, changes(then["shape"], json.loads(outcome.out))) == (then["status"], {})
+
+
+def test_the_agents_replies():
+    with running_agent(RELEASE / "capture.tar.gz") as agent:
+        wait_for(lambda: fetch_json(f"{agent.url}/v1/events")["events"])
+        for route, shape in THEN["agent_replies"].items():
+            assert changes(shape, fetch_json(agent.url + route)) == {}, route
+
+
+@pytest.mark.parametrize("platform", PLATFORMS.split())
+def test_reused_values_render_and_switch_nothing_new_on(platform, tmp_path):
+    """Under `--reuse-values`, the installed chart's defaults take the place of today's."""
+    reused = shutil.copytree(chart.CHART, tmp_path / "chart")
+    shutil.copy(RELEASE / "values.yaml", reused)
+    policies = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
+    values = chart.EVERYTHING | {"platform": platform}
+    documents = chart.render(values, flags=[policies], chart=reused)
+    assert chart.pod_spec(documents, "DaemonSet", "agent")["automountServiceAccountToken"] is False
+    for new in ("nodes/configz", "--steer", "MutatingAdmissionPolicy", "observer"):
+        assert new not in str(documents)
