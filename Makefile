@@ -8,7 +8,7 @@ run: $(INSTALLED)  ## Inspect this node, or a packaged capture where this is no 
 	@$(BIN)/numafit inspect --or-example
 
 test: $(INSTALLED)  ## Tests that need a program from `make tools` are skipped without it
-	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/long
+	$(BIN)/pytest -q -n 2 --dist loadfile --ignore tests/e2e --ignore tests/long $(PYTEST_FLAGS)
 
 e2e: $(INSTALLED) tools  ## Real etcd, API server, scheduler and kubelets, on loopback
 	$(BIN)/pytest -q -n 2 --dist loadfile tests/e2e

@@ -18,7 +18,7 @@ from numafit.simulation.run import simulate
 from tests.support.inputs import CORPUS
 from tests.support.programs import NUMAFIT
 
-SEEDS = [11, 12, 13, 14, 15]  # not those that the weights were chosen on
+SEEDS = [16, 17, 18, 19, 20]  # not those that the weights were chosen on
 TRACE = CORPUS / "production/openb_pod_list_default.csv"
 
 
