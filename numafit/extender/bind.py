@@ -1,34 +1,27 @@
-"""`/bind`: a queue for each node keeps kubelet's order equal to ours, and spacers steer it."""
+"""`/bind`: a pod waits for its gang and for its turn, and is then bound behind its spacer."""
 
 import logging
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import ApiPod, cluster_pod
-from numafit.cluster.node import MirroredNode
-from numafit.errors import ApiError, NumafitError
+from numafit.cluster.node import MirroredNode, Replay
+from numafit.errors import ApiError
+from numafit.extender.bind_queue import BindQueue, BindRefused
 from numafit.extender.changes import NodeChanges
 from numafit.extender.decide import Decider
+from numafit.extender.gang import PLAN_GIVEN_UP
 from numafit.extender.reservations import Reservation, Stage, exact_cpusets
 from numafit.extender.spacers import SHOW_SECONDS, Spacers, SteeringFailed
 from numafit.kube.objects import SPACER_CPUS, ClusterPod
 from numafit.kube.quantity import counted
 from numafit.machine.score import score
 from numafit.scheduling.fit import UNPREDICTED, Fit, fit_behind, fit_of
-from numafit.scheduling.in_flight import Cpusets, running_cpus
-from numafit.scheduling.node_state import NodeState
+from numafit.scheduling.in_flight import running_cpus
 from numafit.scheduling.refusals import why_refused
 
 log = logging.getLogger(__name__)
 
-QUEUE_SECONDS = 60  # the longest wait for a turn
-_STRAGGLER_SECONDS = 0.25  # for the bind of a pod that was given the node earlier to reach us
 _ATTEMPTS = 3  # at a spacer, on a node where pods are ending meanwhile
-
-
-class BindRefused(NumafitError):
-    """The pod stays pending, and the scheduler tries it again."""
 
 
 class Binder:
@@ -37,15 +30,16 @@ class Binder:
     ) -> None:
         self._api, self._decider, self._spacers, self._changes = api, decider, spacers, changes
         self._reservations, self._mirror = decider.reservations, decider.mirror
-        self._active: dict[str, list[Reservation]] = {}  # by node: those whose turn it is
+        self._queue = BindQueue(self._reservations, changes)
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> bool:
         """Returns whether the pod was steered."""
+        self._decider.note_bind(uid)
         reservation = await self._reservation(namespace, name, uid, node)
         try:
             if reservation.awaits_gang:
                 await self._until_gang_is_complete(reservation)
-            async with self._turn(reservation):
+            async with self._queue.turn(reservation):
                 await self._bind_in_turn(reservation)
         except BaseException:
             if self._reservations.is_current(reservation):
@@ -76,7 +70,7 @@ class Binder:
         if pod.uid != uid:
             raise BindRefused("the pod has been deleted")
         if self._decider.gangs.places(pod):
-            raise BindRefused("its gang's plan was given up")
+            raise BindRefused(PLAN_GIVEN_UP)
         if self._decider.gangs.would_disturb(pod, node):
             raise BindRefused("the node's room has been reserved for a gang")
         if (reservation := self._reservations.reserve(pod, node, Stage.SELECTED)) is None:
@@ -89,138 +83,101 @@ class Binder:
             # A member that would be refused must show before any other is bound.
             await self._post_binding(reservation, dry_run=True)
         except ApiError as error:
-            gangs.fail(reservation.pod, str(error))
+            gangs.fail(reservation, str(error))
             raise
         if problem := await gangs.until_complete(reservation):
             raise BindRefused(problem)
 
-    @asynccontextmanager
-    async def _turn(self, reservation: Reservation) -> AsyncIterator[None]:
-        node, reservations = reservation.node, self._reservations
-        reservation.stage = Stage.QUEUED
-
-        def may_go() -> bool:
-            return not (reservations.is_current(reservation) and self._must_wait(reservation))
-
-        if not await self._changes.until(node, may_go, QUEUE_SECONDS):
-            raise BindRefused("the queue for its node is too long")
-        self._check_current(reservation)
-        reservations.begin_binding(reservation)
-        self._active.setdefault(node, []).append(reservation)
-        try:
-            yield
-        finally:
-            self._active[node].remove(reservation)
-            if not self._active[node]:
-                del self._active[node]
-            self._changes.node_changed(node)
-
-    def _must_wait(self, own: Reservation) -> bool:
-        ahead = list(self._active.get(own.node, ()))
-        lately = self._mirror.clock() - _STRAGGLER_SECONDS
-        for other in self._reservations.on(own.node):
-            if other is own:
-                break
-            is_due = other.stage is Stage.SELECTED and other.since > lately
-            if not other.awaits_gang and (is_due or other.stage is Stage.QUEUED):
-                ahead.append(other)
-        # An unpinned pod changes no one's CPUs. But it could find its requests taken by a spacer.
-        is_ordered = self._is_ordered(own)
-        return any(other.spacer or (is_ordered and self._is_ordered(other)) for other in ahead)
-
-    def _is_ordered(self, reservation: Reservation) -> bool:
-        node, request = self._mirror.nodes.get(reservation.node), reservation.pod.request
-        model = node and node.model()
-        return bool(model and (request.exclusive_cpus or not model.depends_on_cpus_alone(request)))
-
     async def _bind_in_turn(self, reservation: Reservation) -> None:
-        await self._spacers.clear(reservation.node)
+        if self._queue.is_pinned(reservation):
+            await self._spacers.clear(reservation.node)
         try:
-            for _ in range(_ATTEMPTS):
-                fit = self._fit_now(reservation)
-                if not fit.spacer:
-                    break
-                if await self._steer(reservation, fit):
-                    return
-            else:
-                raise self._spacers.failed("outdated", "the node's pods kept changing")
+            if await self._bind_steered(reservation):
+                return
         except SteeringFailed as failure:
             log.warning("%s is not steered: %s", reservation.pod.label, failure)
             self._decider.outbox.event(reservation.pod, "Warning", "NotSteered", str(failure))
+        await self._bind_unsteered(reservation)
 
-        self._check_current(reservation)
-        state = self._state_before(reservation)
-        fit = fit_behind(state, reservation.pod.request, 0) if state else UNPREDICTED
-        if reason := why_refused(fit, reservation.require):
-            raise BindRefused(reason.replace("node(s)", "it has come to be a node"))
-        self._expect(reservation, 0)
+    async def _bind_steered(self, reservation: Reservation) -> bool:
+        """False if the pod needs no spacer."""
+        pod, node = reservation.pod, reservation.node
+        for _ in range(_ATTEMPTS):
+            self._queue.check_still_wanted(reservation)
+            wanted = self._best_fit(reservation)
+            if not (wanted.spacer and wanted.alignment):
+                return False
+            self._expect(reservation, self._replay_before(reservation), wanted.spacer)
+
+            async with self._spacers.holding(node, wanted.spacer) as spacer:
+                self._queue.check_still_wanted(reservation)
+                # Another pod may have ended meanwhile, and freed CPUs below the spacer's.
+                with_spacer = self._replay_before(reservation, holding=spacer.uid)
+                if with_spacer is None:
+                    continue
+                alignment = fit_behind(with_spacer.state, pod.request, 0).alignment
+                if alignment is None or alignment > wanted.alignment:
+                    continue
+                reservation.predicted = exact_cpusets(with_spacer.then(pod, 0), pod.uid)
+                await self._post_binding(reservation)
+                await self._changes.until(node, lambda: self._is_answered(pod, node), SHOW_SECONDS)
+                return True
+        raise self._spacers.failed("outdated", "the node's pods kept changing")
+
+    async def _bind_unsteered(self, reservation: Reservation) -> None:
+        self._queue.check_still_wanted(reservation)
+        pod, before = reservation.pod, self._replay_before(reservation)
+        fit = fit_behind(before.state, pod.request, 0) if before else UNPREDICTED
+        if reason := why_refused(fit, pod.requirement(self._mirror.clock())):
+            raise BindRefused(reason.replace("node(s)", "its node is now one"))
+        self._expect(reservation, before, spacer=0)
         await self._post_binding(reservation)
 
-    def _fit_now(self, reservation: Reservation) -> Fit:
-        """The planned spacer while it gives the planned CPUs, which later pods' plans rest on."""
-        self._check_current(reservation)
-        pod, state = reservation.pod, self._state_before(reservation)
-        if state is None or not pod.request.exclusive_cpus:
+    def _best_fit(self, reservation: Reservation) -> Fit:
+        """The spacer to use, from the node's state now."""
+        pod = reservation.pod
+        before = self._replay_before(reservation) if pod.request.exclusive_cpus else None
+        if before is None:
             return UNPREDICTED
-        best = fit_of(state, pod.request, shape=reservation.shape)
-        if best.spacer and best.spacer < reservation.spacer <= state.largest_spacer(pod.request):
-            planned = fit_behind(state, pod.request, reservation.spacer)
-            if planned.alignment == best.alignment and self._changes_plan(reservation, best.spacer):
-                return planned
-        return best
+        smallest = fit_of(before.state, pod.request, shape=reservation.shape)
+        if not 0 < smallest.spacer < reservation.spacer <= before.state.largest_spacer(pod.request):
+            return smallest
 
-    def _changes_plan(self, reservation: Reservation, spacer: int) -> bool:
-        as_planned = self._predict(reservation, reservation.spacer)
-        return reservation.predicted == as_planned != self._predict(reservation, spacer)
+        # A smaller spacer than the planned one would do. But later pods' plans rest on this pod's
+        # CPUs, so it is no gain if it moves the pod and aligns it no better.
+        planned = fit_behind(before.state, pod.request, reservation.spacer)
+        cpus_as_planned = exact_cpusets(before.then(pod, planned.spacer), pod.uid)
+        cpus_if_smaller = exact_cpusets(before.then(pod, smallest.spacer), pod.uid)
+        plan_holds = cpus_as_planned == reservation.predicted
+        would_move = cpus_if_smaller != cpus_as_planned
+        if plan_holds and would_move and planned.alignment == smallest.alignment:
+            return planned
+        return smallest
 
-    async def _steer(self, reservation: Reservation, planned: Fit) -> bool:
-        """False if, by the time that the spacer was in place, it was no longer the right one."""
-        pod, node = reservation.pod, reservation.node
-        self._expect(reservation, planned.spacer)
-        async with self._spacers.holding(node, planned.spacer) as spacer:
-            self._check_current(reservation)
-            state = self._state_before(reservation, spacer.uid)
-            now = fit_behind(state, pod.request, 0).alignment if state else None
-            if now is None or planned.alignment is None or now > planned.alignment:
-                return False
-            reservation.predicted = self._predict(reservation, 0, spacer.uid)
-            await self._post_binding(reservation)
-            await self._changes.until(node, lambda: self._is_answered(pod, node), SHOW_SECONDS)
-        return True
+    def _replay_before(self, own: Reservation, holding: str = "") -> Replay | None:
+        """The node as kubelet will have it when it meets the pod; `holding` is a spacer's UID."""
+        on_node = self._reservations.on(own.node)
+        later = {each.pod.uid for each in on_node if each is own or each.stage is not Stage.BINDING}
+        return self._reservations.replay(own.node, later, holding)
+
+    def _expect(self, reservation: Reservation, before: Replay | None, spacer: int) -> None:
+        """From now on, other pods are predicted as if this one came behind such a spacer."""
+        pod = reservation.pod
+        reservation.spacer = spacer
+        reservation.predicted = exact_cpusets(before.then(pod, spacer), pod.uid) if before else None
+        self._reservations.node_changed(reservation.node)
 
     def _is_answered(self, pod: ClusterPod, name: str) -> bool:
+        """Kubelet has admitted or rejected the pod, or never will."""
         node = self._mirror.nodes.get(name)
         if node is None or pod.uid in self._mirror.gone:
             return True
         return node.is_recorded(pod) or pod.uid in node.ended
 
-    def _check_current(self, reservation: Reservation) -> None:
-        if not self._reservations.is_current(reservation):
-            raise BindRefused("the pod has been deleted, or given another node")
-        node = self._mirror.nodes.get(reservation.node)
-        if node and node.was_deleted:
-            raise BindRefused("the node has been deleted")
-
-    def _state_before(self, reservation: Reservation, spacer: str = "") -> NodeState | None:
-        replay = self._reservations.replay(reservation.node, self._behind(reservation), spacer)
-        return replay.state if replay else None
-
-    def _behind(self, own: Reservation) -> set[str]:
-        on_node = self._reservations.on(own.node)
-        return {each.pod.uid for each in on_node if each is own or each.stage != Stage.BINDING}
-
-    def _predict(self, reservation: Reservation, spacer: int, holding: str = "") -> Cpusets | None:
-        replay = self._reservations.replay(reservation.node, self._behind(reservation), holding)
-        pod = reservation.pod
-        return exact_cpusets(replay.then(pod, spacer), pod.uid) if replay else None
-
-    def _expect(self, reservation: Reservation, spacer: int) -> None:
-        reservation.spacer, reservation.predicted = spacer, self._predict(reservation, spacer)
-        self._reservations.node_changed(reservation.node)
-
     async def _post_binding(self, reservation: Reservation, dry_run: bool = False) -> None:
         pod = reservation.pod
         # The API server copies these to the pod, so that every mirror replays it with its spacer.
+        # A value that the pod came with, as in a copied manifest, is overwritten.
         is_noted = reservation.spacer or pod.spacer_cpus
         annotations = {SPACER_CPUS: str(reservation.spacer)} if is_noted else {}
         binding = {

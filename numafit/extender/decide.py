@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from numafit.cluster.mirror import Observer
+from numafit.extender.gang_planner import GangPlanner
 from numafit.extender.gangs import Gangs
 from numafit.extender.hold import Hold
 from numafit.extender.outbox import Outbox
@@ -29,6 +30,7 @@ decisions_log = logging.getLogger(DECISIONS)
 AGENT_GRACE_SECONDS = 20  # from a node turning ready until we place pinned pods there blind
 FAILING_SECONDS = 10  # a pod that is retried so long after it first had a node keeps failing
 DEFER_SECONDS = 3  # the longest that a pod is kept back for a node that has a spacer on it
+_SPACER_LIFE_SECONDS = 60  # an older one is stuck, or only looks like a spacer
 _REMEMBERED_DECISIONS = 2000
 
 
@@ -49,7 +51,8 @@ class Decider(Observer):
         self.outbox = Outbox()
         self.rejections = Rejections(self.mirror)
         self.waiting = WaitingPods(self.mirror, self.why_refused)
-        self.gangs = Gangs(reservations, self.outbox, scheduler_name, self.pending, self.why_closed)
+        planner = GangPlanner(reservations, self.pending, self.why_closed)
+        self.gangs = Gangs(reservations, self.outbox, planner, scheduler_name)
         self.hold = None if self.steers else Hold(reservations)
         self.decisions: OrderedDict[str, Decision] = OrderedDict()  # by pod UID
         self._expects_agent = expects_agent
@@ -110,7 +113,8 @@ class Decider(Observer):
     def preempt(self, pod: ClusterPod, victims: Mapping[str, Collection[str]]) -> list[str]:
         """The nodes that we would accept once their victims are gone."""
         # Evicting for one member of a gang gains nothing, and a spacer is about to go by itself.
-        spacers = self.mirror.spacers.keys()
+        lately = self.mirror.clock() - _SPACER_LIFE_SECONDS
+        spacers = {uid for uid, spacer in self.mirror.spacers.items() if spacer.created > lately}
         is_futile = self.gangs.places(pod) or any(u and spacers >= set(u) for u in victims.values())
         if is_futile or self.why_unjudged(pod):
             return []
@@ -164,6 +168,10 @@ class Decider(Observer):
             self._in_grace.add(name)
             return refusals.AWAITING_AGENT
         return None
+
+    def note_bind(self, uid: str) -> None:
+        """If the pod fails from here on, we will know, and release its room ourselves."""
+        self._first_selected.pop(uid, None)
 
     def tick(self) -> None:
         """Plan the gangs that wait, and wake the pods for which something has changed."""
@@ -227,9 +235,9 @@ class Decider(Observer):
 
     def _reserve(self, pod: ClusterPod, node: str, spacer: int) -> None:
         fields = {"pod": pod.label, "node": node}
-        # Where the scheduler binds, no call says that the binding failed. Such a pod comes back
+        # No call says that a volume, or the scheduler's own binding, failed. Such a pod comes back
         # again and again, and a fresh reservation each time would keep its room from all others.
-        if not self.steers and self._has_been_tried_for(pod, FAILING_SECONDS):
+        if self._has_been_tried_for(pod, FAILING_SECONDS):
             log.warning("the reservation of %s expired: it keeps failing to be bound", pod.label)
             decisions_log.info("%s goes to %s, unreserved", pod.label, node, extra=fields)
             return

@@ -5,6 +5,7 @@ import logging
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from http import HTTPStatus
 from typing import Any, Literal
 
 from numafit.clients.kubernetes import Kubernetes
@@ -14,6 +15,7 @@ from numafit.kube.objects import WOKEN_AT, ClusterPod
 log = logging.getLogger(__name__)
 
 _PAUSE_SECONDS = 0.01  # between writes
+_RETRY_SECONDS = 2  # before a pod that could not be woken is tried again
 _MOST_EVENTS = 2000  # that wait to be written; beyond it, the oldest are dropped
 _REMEMBERED_EVENTS = 10_000
 
@@ -77,9 +79,9 @@ class Outbox:
             await api.request("PATCH", path, {"metadata": change})
         except ApiError as error:
             log.warning("cannot wake %s: %s", pod.label, error)
-            if error.status is None or error.status >= 429:
-                self.to_wake[pod.uid] = pod
-                await asyncio.sleep(1)
+            if error.status is None or error.status >= HTTPStatus.TOO_MANY_REQUESTS:
+                # It may be this pod's own trouble, such as a webhook, so the others go on.
+                asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.wake, pod)
 
 
 async def _record(api: Kubernetes, event: dict[str, Any]) -> None:

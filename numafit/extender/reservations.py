@@ -35,7 +35,6 @@ class Reservation:
     node: str
     stage: Stage
     since: float
-    require: str | None = None
     spacer: int = 0  # CPUs
     shape: str | None = None  # that its gang's members share
     awaits_gang: bool = False
@@ -48,7 +47,6 @@ class Reservations(Observer):
         self.by_pod: dict[str, Reservation] = {}  # by UID
         self.by_node: dict[str, list[Reservation]] = {}  # in the order that kubelet should meet
         self.changed: set[str] = set()  # nodes to look at again for the pods that wait
-        self.version = 0  # grows with every change to a node
         self._fleet = Fleet(strategy, steers=max_spacer > 0)
         self._replays: dict[str, Replay] = {}  # of the nodes with reservations
         self._outdated: set[str] = set()  # nodes whose place in the fleet is out of date
@@ -118,10 +116,10 @@ class Reservations(Observer):
             return None
         self.release(pod.uid)
         state = self.fleet.nodes.get(node)
-        reservation = Reservation(pod, node, stage, now, pod.requirement(now), spacer)
+        reservation = Reservation(pod, node, stage, now, spacer)
         self.by_pod[pod.uid] = reservation
         self.by_node.setdefault(node, []).append(reservation)
-        self._note_change(node)
+        self.changed.add(node)
         if state:
             # It goes last, so the pods before it need no replay.
             replay = self._replays.get(node, Replay(state, {})).then(pod, spacer)
@@ -190,11 +188,7 @@ class Reservations(Observer):
 
     def node_changed(self, name: str) -> None:
         self._outdated.add(name)
-        self._note_change(name)
-
-    def _note_change(self, name: str) -> None:
         self.changed.add(name)
-        self.version += 1
 
     def _steering_changed(self, node: str | None) -> None:
         for name in [node] if node else self.mirror.nodes:

@@ -101,7 +101,7 @@ class Extender:
 
     def _awaits_scheduler(self, pod: ClusterPod) -> bool:
         reservation = self.reservations.by_pod.get(pod.uid)
-        is_placed = reservation is not None and reservation.stage is not Stage.PLANNED
+        is_placed = reservation and reservation.stage not in (Stage.NOMINATED, Stage.PLANNED)
         return pod.uid in self.mirror.unbound and not is_placed
 
     async def _tick(self) -> None:

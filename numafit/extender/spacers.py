@@ -47,6 +47,7 @@ class Spacers:
         self._in_use: set[str] = set()  # names
         self._deleted: dict[str, float] = {}  # when, by name; the mirror may show them still
         self._orphans: dict[str, float] = {}  # since when, by name
+        self._rejecting: set[str] = set()  # nodes whose kubelet rejected the last spacer
 
     @asynccontextmanager
     async def holding(self, node: str, cpus: int) -> AsyncIterator[ClusterPod]:
@@ -70,7 +71,7 @@ class Spacers:
     async def clear(self, node: str) -> None:
         """Predictions take spacers as gone, so none may be left where a pod is about to land."""
         for spacer in self._leftovers():
-            if spacer.node == node:
+            if spacer.node == node and not spacer.has_ended:
                 await self._delete(spacer.name)
 
     async def sweep(self, patience: float = ORPHAN_SECONDS) -> None:
@@ -86,8 +87,9 @@ class Spacers:
 
     async def try_one(self) -> str | None:
         """Why a spacer would be refused, by a dry run that meets every quota and webhook."""
+        node = next(iter(self._mirror.nodes), "any")
         try:
-            await self._post(f"{SPACER}-dry-run", next(iter(self._mirror.nodes), "any"), 1, True)
+            await self._post(f"{SPACER}-dry-run", node, cpus=1, dry_run=True)
         except InputError as error:
             return str(error)
         return None
@@ -141,7 +143,11 @@ class Spacers:
 
         await self._changes.until(name, lambda: is_recorded() or rejection(), SHOW_SECONDS)
         if reason := rejection():
+            if name in self._rejecting:  # once may be a race with another scheduler's pod
+                self._reservations.pause_steering(name, PAUSE_SECONDS)
+            self._rejecting.add(name)
             raise self.failed("rejected", f"kubelet rejected the spacer: {reason}")
+        self._rejecting.discard(name)
         if not is_recorded():
             self._reservations.pause_steering(name, PAUSE_SECONDS)
             raise self.failed("unseen", f"the spacer did not show on {name} in {SHOW_SECONDS} s")

@@ -142,11 +142,9 @@ def _notes(
         yield f"It is not pinned ({reason}), so numafit only advises on the best fit."
         return
     if node and as_of == "now":
-        cause = (
-            "It was placed with its gang"
-            if pod.gang
-            else "Its decision is forgotten, or was not ours"
-        )
+        cause = "Its decision is forgotten, or was not ours"
+        if decider.gangs.gang_of(pod):
+            cause = "It was placed with its gang"
         yield f"{cause}: the table is for a like pod placed now."
 
     predicted = [verdict.placement for verdict in verdicts if verdict.placement]

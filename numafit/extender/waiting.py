@@ -24,6 +24,7 @@ class WaitingPods(Observer):
         self.by_pod: dict[str, Waiting] = {}  # by UID
         self._mirror, self._why_refused = mirror, why_refused
         self._last_offered: frozenset[str] = frozenset()  # pods in a backlog share one copy
+        self._changed_early: set[str] = set()  # nodes, before a waiting pod showed in the API
         mirror.observers.append(self)
 
     def add(self, pod: ClusterPod, offered: set[str]) -> None:
@@ -45,20 +46,24 @@ class WaitingPods(Observer):
     def due_to_wake(self, changed: Collection[str]) -> Iterator[ClusterPod]:
         """Those that one of the changed nodes would now take, or whose requirement has lapsed."""
         now = self._mirror.clock()
-        present = [name for name in changed if name in self._mirror.nodes]
-        accepting: dict[object, list[str]] = {}  # like pods share the answer
+        present = {name for name in (*changed, *self._changed_early) if name in self._mirror.nodes}
+        self._changed_early = set()
+        accepting: dict[object, set[str]] = {}  # like pods share the answer
         for uid, waiting in list(self.by_pod.items()):
             pod = self._mirror.pods.get(uid)
-            if pod is None or pod.node or pod.terminating:
-                if pod or now - waiting.since > _UNSEEN_SECONDS:
-                    del self.by_pod[uid]
+            if pod is None and now - waiting.since <= _UNSEEN_SECONDS:
+                self._changed_early = present
                 continue
-            kind = pod.request, waiting.require, pod.namespace, pod.controller and pod.workload
+            if pod is None or pod.node or pod.terminating:
+                del self.by_pod[uid]
+                continue
+
+            require = waiting.require
+            kind = pod.request, require, pod.namespace, pod.controller and pod.workload
             if kind not in accepting:
-                refusal = (self._why_refused(pod, waiting.require, name) for name in present)
-                accepting[kind] = [n for n, why in zip(present, refusal, strict=True) if not why]
-            has_room = any(waiting.offered is None or n in waiting.offered for n in accepting[kind])
-            if has_room or pod.requirement(now) != waiting.require:
+                accepting[kind] = {n for n in present if not self._why_refused(pod, require, n)}
+            offered = present if waiting.offered is None else waiting.offered
+            if not accepting[kind].isdisjoint(offered) or pod.requirement(now) != require:
                 del self.by_pod[uid]
                 yield pod
 

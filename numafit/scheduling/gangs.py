@@ -12,6 +12,7 @@ from itertools import islice
 from msgspec import Struct
 
 from numafit.kube.request import PodRequest, largest_first
+from numafit.kube.selectors import PodTerm
 from numafit.machine.score import aligned_set, score
 from numafit.scheduling.fit import Alignment, fit_of
 from numafit.scheduling.node_state import NodeState
@@ -20,6 +21,7 @@ _ALIGNED = Alignment(l3_excess=1)  # as a ceiling: whatever is below it is align
 _ANY = Alignment(unpredicted=True, numa_excess=1)
 _SPARE_NODES = 8  # filled beyond the need, in case they hold more than an emptier one
 _TIGHT_NODES = 16  # tried for the last few members
+_THOROUGH_MISSES = 16  # nodes on which every spacer is tried in vain, which bounds the work
 _SHAPES = 2  # tried besides the most compact
 _IMPROVEMENTS = 4  # on a plan in which some member is split
 
@@ -34,7 +36,7 @@ class Members(Struct, frozen=True):
     nodes: Collection[str]  # where the scheduler's own filters would let them go
     require: str | None = None
     penalties: Mapping[str, float] = {}
-    one_per_node: bool = False
+    one_per_node: PodTerm | None = None  # members that have the same term never share a node
 
 
 class Place(Struct, frozen=True, gc=False):
@@ -65,11 +67,13 @@ def plan_gang(nodes: Mapping[str, NodeState], groups: Sequence[Members]) -> Gang
         if not plan.is_whole:
             return plan
         for _ in range(_IMPROVEMENTS):
-            better = _attempt(nodes, groups, plan.worst, {}) if plan.worst > _ALIGNED else None
-            if not (better and better.is_whole):
+            if plan.worst <= _ALIGNED:
+                break
+            if not (better := _attempt(nodes, groups, plan.worst, {})).is_whole:
                 break
             plan = better
 
+    # No worse than that plan, but with one shape for like members.
     ceiling = plan.worst._replace(l3_excess=plan.worst.l3_excess + 1)
     for shapes in _commonest_shapes(plan, groups):
         if (alike := _attempt(nodes, groups, ceiling, shapes)).is_whole:
@@ -97,8 +101,10 @@ def _commonest_shapes(plan: GangPlan, groups: Sequence[Members]) -> Iterator[Sha
         if place.shape:
             counts.setdefault(groups[place.group].request, Counter())[place.shape] += 1
     widest = max(map(len, counts.values()), default=1)
-    for rank in range(min(widest, _SHAPES)) if widest > 1 else ():
-        yield {request: c.most_common(rank + 1)[-1][0] for request, c in counts.items()}
+    if widest == 1:
+        return
+    for rank in range(1, min(widest, _SHAPES) + 1):
+        yield {request: shapes.most_common(rank)[-1][0] for request, shapes in counts.items()}
 
 
 class _Fill(Struct, frozen=True):
@@ -121,8 +127,9 @@ def _attempt(
     places: list[Place] = []
     for index in sorted(range(len(groups)), key=hardest_first):
         group = groups[index]
-        apart = {place.node for place in places if groups[place.group].one_per_node}
-        allowed = (n for n in group.nodes if n in nodes and not (group.one_per_node and n in apart))
+        allowed = nodes.keys() & group.nodes
+        if term := group.one_per_node:
+            allowed -= {place.node for place in places if groups[place.group].one_per_node == term}
         states = [used.get(name) or nodes[name] for name in allowed]
         search = _GroupSearch(index, group, ceiling, shapes.get(group.request), used.keys())
         for fill in search.fills([node for node in states if node.fits(group.request)]):
@@ -131,12 +138,13 @@ def _attempt(
     return GangPlan(places, len(places) == sum(group.count for group in groups))
 
 
-class _GroupSearch(Struct, frozen=True):
+class _GroupSearch(Struct):
     index: int
     group: Members
     ceiling: Alignment
     shape: str | None
     used: Collection[str]  # by the gang's other members
+    misses: int = 0  # nodes that had room, and took no member
 
     def fills(self, nodes: list[NodeState]) -> list[_Fill]:
         """As few as hold the whole group, or else all that there are."""
@@ -145,11 +153,15 @@ class _GroupSearch(Struct, frozen=True):
         )
         found, capacity, spare = [], 0, _SPARE_NODES
         for node in nodes:
-            if capacity >= self.group.count and (spare := spare - 1) < 0:
-                break
+            if capacity >= self.group.count:
+                if not spare:
+                    break
+                spare -= 1
             if (fill := self._fill(node, self.group.count)).places:
                 found.append(fill)
                 capacity += len(fill.places)
+            else:
+                self.misses += 1
         found.sort(key=lambda fill: (*self._preference(fill.places[0].node), -len(fill.places)))
 
         chosen, left = list[_Fill](), self.group.count
@@ -182,9 +194,11 @@ class _GroupSearch(Struct, frozen=True):
 
     def _fill(self, node: NodeState, most: int) -> _Fill:
         request, fill = self.group.request, _Fill([], [])
-        while len(fill.places) < (1 if self.group.one_per_node else most) and node.fits(request):
-            # Several containers, or a rejection, may call for a spacer that ends anywhere.
-            fit = fit_of(node, request, len(request.size.containers) > 1, self.shape)
+        most = 1 if self.group.one_per_node else most
+        # Several containers may call for a spacer that ends anywhere.
+        every_spacer = len(request.size.containers) > 1 and self.misses < _THOROUGH_MISSES
+        while len(fill.places) < most and node.fits(request):
+            fit = fit_of(node, request, every_spacer, self.shape)
             alignment = fit.alignment
             if not (alignment and alignment < self.ceiling and alignment.meets(self.group.require)):
                 break

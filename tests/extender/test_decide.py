@@ -1,5 +1,6 @@
 """The extender's arithmetic."""
 
+import pytest
 from msgspec.structs import replace
 
 from numafit.kube.objects import ZONE, Controller, Service
@@ -185,8 +186,9 @@ def test_a_rejected_workload_is_kept_from_the_only_node_for_ever_longer():
     assert fed.node_for(pod("other", 4)) == "n"
 
 
-def test_a_pod_that_keeps_failing_in_the_same_words_loses_its_room():
-    fed = Fed("n", topologyManagerPolicy="single-numa-node")
+@pytest.mark.parametrize("max_spacer", [0, 64])
+def test_a_pod_that_keeps_failing_in_the_same_words_loses_its_room(max_spacer):
+    fed = Fed("n", max_spacer=max_spacer, topologyManagerPolicy="single-numa-node")
     failing = replace(pod("failing", 28), unscheduled="binding rejected: denied by policy")
     fed.select(failing)
     assert fed.node_for(pod("starving", 28)) is None
@@ -194,6 +196,16 @@ def test_a_pod_that_keeps_failing_in_the_same_words_loses_its_room():
         fed.wait(4)
         assert fed.node_for(failing) == "n"
     assert (fed.woken(), fed.node_for(pod("starving", 28))) == (["starving"], "n")
+
+
+def test_room_that_comes_free_before_the_api_shows_a_refused_pod_wakes_it():
+    fed = Fed("n", topologyManagerPolicy="single-numa-node")
+    fed.record("n", filler="20-35")
+    assert not fed.decider.select(pod("p", 28), {"n"}).nodes
+    fed.record("n")
+    assert fed.woken() == []
+    fed.mirror.put_pod(pod("p", 28))
+    assert fed.woken() == ["p"]
 
 
 def zoned():
@@ -244,10 +256,12 @@ def test_a_pod_waits_a_moment_for_a_node_that_a_spacer_hides():
 
 def test_a_spacer_is_no_ones_workload_and_counts_as_gone():
     fed = Fed("n", max_spacer=64)
-    fed.mirror.put_pod(spacer := spacer_on("n"))
+    fed.mirror.put_pod(spacer := replace(spacer_on("n"), created=fed.now))
     report = fed.report()
     assert (fed.free("n"), report.pods, report.demand) == ("1-55", (), ())
     assert fed.decider.preempt(pod("p", 4), {"n": [spacer.uid]}) == []
+    fed.wait(61)
+    assert fed.decider.preempt(pod("p", 4), {"n": [spacer.uid]}) == ["n"]
 
 
 def test_entries_of_pods_deleted_before_a_restart_are_free():

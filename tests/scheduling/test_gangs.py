@@ -3,6 +3,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from numafit.kube.request import simple_pod
+from numafit.kube.selectors import PodTerm
 from numafit.machine.cpuset import CpuSet
 from numafit.scheduling.gangs import Members, plan_gang
 from tests.lab.machine import MILAN
@@ -56,6 +57,7 @@ def test_an_unpinned_launcher_joins_its_workers():
 
 def test_members_that_repel_each_other():
     nodes = fleet("1-55", "1-55")
-    assert per_node(plan_gang(nodes, [ranks(nodes, 2, 4, one_per_node=True)])) == {"n0": 1, "n1": 1}
-    short = plan_gang(nodes, [ranks(nodes, 3, 4, one_per_node=True)])
+    term = PodTerm("kubernetes.io/hostname")
+    assert per_node(plan_gang(nodes, [ranks(nodes, 2, 4, one_per_node=term)])) == {"n0": 1, "n1": 1}
+    short = plan_gang(nodes, [ranks(nodes, 3, 4, one_per_node=term)])
     assert (short.is_whole, len(short.places)) == (False, 2)
