@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from numafit.clients.agents import Agents
 from numafit.cluster.mirror import Mirror, Observer
-from numafit.errors import InputError
+from numafit.errors import InputError, RemoteError
 from numafit.kube.objects import RUN, ClusterPod
 from numafit.observe.history import Owner
 from numafit.observe.workload import workload_of
 
 _PAUSE_SECONDS = 1
-_PATIENCE_SECONDS = 60  # for the agent to see a pod that has started; an older agent never answers
+_PATIENCE_SECONDS = 60  # for the agent to see a pod that has started
 _AGENTS_AT_ONCE = 16
 
 
@@ -48,8 +48,10 @@ class OwnerSender(Observer):
         owners = {uid: each.owner for uid, each in unsent.items()}
         try:
             stored = await self._agents.send_owners(url, owners) if url else []
-        except InputError:
-            stored = []  # the long poll reports an agent that fails
+        except InputError as error:
+            # An older agent has no such route. The long poll reports an agent that fails.
+            is_older = isinstance(error, RemoteError) and error.status in (404, 405)
+            stored = list(owners) if is_older else []
         for uid in owners:
             if uid in stored or self._clock() - unsent[uid].since > _PATIENCE_SECONDS:
                 del unsent[uid]

@@ -2,7 +2,7 @@
 
 import logging
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Set
 from functools import partial
 from typing import NamedTuple
 
@@ -17,7 +17,7 @@ from numafit.extender.waiting import WaitingPods
 from numafit.kube.objects import GANG_SIZE, REQUIRE, ClusterPod
 from numafit.logs import DECISIONS
 from numafit.scheduling import refusals
-from numafit.scheduling.choice import SMALL_FLEET, choose, scores
+from numafit.scheduling.choice import SMALL_FLEET, Choice, choose, scores
 from numafit.scheduling.explain import Decision
 from numafit.scheduling.fit import UNPREDICTED, fit_of
 from numafit.scheduling.in_flight import order_matters
@@ -61,7 +61,7 @@ class Decider(Observer):
         self._first_selected: dict[str, float] = {}  # by pod UID, while it is unbound
         self.mirror.observers.append(self)
 
-    def select(self, pod: ClusterPod, offered: set[str]) -> Answer:
+    def select(self, pod: ClusterPod, offered: Set[str]) -> Answer:
         """Where kubelet's choices matter to the pod, choose one node for it and reserve that."""
         self._warn_of_idle_annotations(pod)
         if problem := self.why_unjudged(pod):
@@ -69,7 +69,7 @@ class Decider(Observer):
         self.reservations.note_demand(pod)
         self.waiting.forget(pod.uid)
         if self.gangs.places(pod):
-            node = self.gangs.select(pod, offered)
+            node = self.gangs.select(pod, set(offered))
             return Answer([node], {}) if node else _refuse_all(offered, refusals.GANG_WAITS)
 
         self.reservations.release(pod.uid)
@@ -78,8 +78,7 @@ class Decider(Observer):
             reasons = {name: self.why_closed(pod, name) for name in closed}
             return self._leave_to_scheduler(pod, offered, reasons)
 
-        pending, fleet = self.pending(pod, offered), self.reservations.fleet
-        choice = choose(fleet, pending, offered, partial(self.veto, pod, pending.require))
+        fleet, choice = self.reservations.fleet, self._choose(pod, offered)
         if choice.node is None:
             self._refuse(pod, offered, choice.refusals)
             return Answer((), choice.refusals)
@@ -94,7 +93,7 @@ class Decider(Observer):
         self._reserve(pod, choice.node, choice.spacer)
         return Answer([choice.node], {})
 
-    def filter(self, pod: ClusterPod, offered: set[str]) -> Answer:
+    def filter(self, pod: ClusterPod, offered: Set[str]) -> Answer:
         """Only drop nodes. Nothing is reserved."""
         if problem := self.why_unjudged(pod):
             return _refuse_all(offered, problem)
@@ -105,7 +104,7 @@ class Decider(Observer):
         reasons = {name: self.why_refused(pod, require, name) for name in checked}
         return self._leave_to_scheduler(pod, offered, reasons)
 
-    def prioritize(self, pod: ClusterPod, offered: set[str]) -> dict[str, int]:
+    def prioritize(self, pod: ClusterPod, offered: Set[str]) -> dict[str, int]:
         """The scheduler weighs the pod's preferences itself."""
         pending = PendingPod(pod.request, pod.requirement(self.mirror.clock()))
         return scores(self.reservations.fleet, pending, offered)
@@ -131,13 +130,13 @@ class Decider(Observer):
         weighed = offered if has_preferences(pod) else [n for n in mirror.tainted if n in offered]
         nodes = (mirror.nodes[name].spec for name in weighed if name in mirror.nodes)
         specs = [spec for spec in nodes if spec]
-        services, zones = mirror.services_in(pod.namespace), self.reservations.fleet.zones
+        services, fleet = mirror.services_in(pod.namespace), self.reservations.fleet
         return PendingPod(
             pod.request,
             pod.requirement(mirror.clock()),
             penalties(pod, specs, neighbours) if specs else {},
             self.rejections.avoided(pod),
-            replicas_of(pod, services, neighbours, len(offered), len(zones)),
+            replicas_of(pod, services, neighbours, len(fleet.nodes), len(fleet.zones)),
             self.hold.nodes_binding() if self.hold else (),
         )
 
@@ -192,7 +191,18 @@ class Decider(Observer):
         self.decisions.pop(uid, None)
         self._first_selected.pop(uid, None)
 
-    def _is_ours_to_place(self, pod: ClusterPod, offered: set[str]) -> bool:
+    def _choose(self, pod: ClusterPod, offered: Set[str]) -> Choice:
+        fleet, pending, wants = self.reservations.fleet, self.pending(pod, offered), pod.constraints
+        veto = partial(self.veto, pod, pending.require)
+        is_free_to_go = not (wants.node_selector or wants.required_nodes or pending.penalties)
+        if is_free_to_go and len(fleet.nodes) > SMALL_FLEET:
+            # The best of all nodes is usually on offer, and then the others need not be read.
+            choice = choose(fleet, pending, fleet.nodes, veto)
+            if choice.node and choice.node in offered:
+                return choice
+        return choose(fleet, pending, set(offered), veto)
+
+    def _is_ours_to_place(self, pod: ClusterPod, offered: Set[str]) -> bool:
         """Kubelet would pin its CPUs, memory or devices on one of the nodes."""
         request, fleet = pod.request, self.reservations.fleet
         if request.exclusive_cpus or not fleet.needs_prediction(request):
@@ -200,10 +210,10 @@ class Decider(Observer):
         models = (fleet.nodes[name].model for name in offered if name in fleet.nodes)
         return any(model and not model.depends_on_cpus_alone(request) for model in models)
 
-    def _is_better_after_a_spacer(self, pod: ClusterPod, chosen: str, offered: set[str]) -> bool:
+    def _is_better_after_a_spacer(self, pod: ClusterPod, chosen: str, offered: Set[str]) -> bool:
         """The scheduler counts a spacer's requests, so may for a moment leave out the best node."""
         nodes = self.reservations.fleet.nodes
-        hidden = {spacer.node for spacer in self.mirror.spacers.values()} - offered
+        hidden = {s.node for s in self.mirror.spacers.values() if s.node not in offered}
         if not hidden or chosen not in nodes or self._has_been_tried_for(pod, DEFER_SECONDS):
             return False
         best = fit_of(nodes[chosen], pod.request).alignment
@@ -220,16 +230,16 @@ class Decider(Observer):
         return now - self._first_selected.setdefault(pod.uid, now) > seconds
 
     def _leave_to_scheduler(
-        self, pod: ClusterPod, offered: set[str], reasons: Mapping[str, str | None]
+        self, pod: ClusterPod, offered: Set[str], reasons: Mapping[str, str | None]
     ) -> Answer:
         refused = {name: reason for name, reason in reasons.items() if reason}
         if refused and len(refused) == len(offered):
             self._refuse(pod, offered, refused)
         return Answer(offered - refused.keys() if refused else offered, refused)
 
-    def _refuse(self, pod: ClusterPod, offered: set[str], reasons: dict[str, str]) -> None:
+    def _refuse(self, pod: ClusterPod, offered: Set[str], reasons: dict[str, str]) -> None:
         self.decisions.pop(pod.uid, None)
-        self.waiting.add(pod, offered)
+        self.waiting.add(pod, set(offered))
         why = "; ".join(sorted(set(reasons.values())))
         decisions_log.info("%s waits: %s", pod.label, why, extra={"pod": pod.label})
 
@@ -274,5 +284,5 @@ class Decider(Observer):
         return abs(self.mirror.clock() - node.spec.ready_since) < AGENT_GRACE_SECONDS
 
 
-def _refuse_all(offered: set[str], reason: str) -> Answer:
+def _refuse_all(offered: Set[str], reason: str) -> Answer:
     return Answer((), dict.fromkeys(offered, reason))

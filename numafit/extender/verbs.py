@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Set
 from typing import Annotated
 
 from msgspec import Meta, Raw, Struct, field
@@ -9,6 +10,7 @@ from msgspec import Meta, Raw, Struct, field
 from numafit.clients.objects import ApiPod, Metadata, cluster_pod
 from numafit.errors import InputError, NumafitError
 from numafit.extender.decide import Answer
+from numafit.extender.offered import OfferedNodes
 from numafit.extender.service import Extender
 from numafit.kube.objects import ClusterPod
 from numafit.render.json import decode, encode
@@ -26,7 +28,7 @@ class _NodeList(Struct):
 
 class _Args(Struct, rename="pascal"):
     pod: ApiPod
-    node_names: set[str] | None = None
+    node_names: Raw = Raw(b"null")
     nodes: _NodeList | None = None
 
 
@@ -65,8 +67,9 @@ class _Request:
         args = decode(body, _Args)
         self.pod = _pod(args.pod)
         self._nodes = None
-        if args.node_names is not None:
-            self.names = args.node_names
+        self.names: Set[str]
+        if (listed := bytes(args.node_names)).startswith(b"["):
+            self.names = OfferedNodes(listed)
         elif args.nodes is not None:
             self._nodes = {
                 decode(bytes(n), _Named).metadata.name: n for n in args.nodes.items or ()
@@ -96,7 +99,7 @@ async def select(extender: Extender, body: bytes) -> bytes:
 async def filter(extender: Extender, body: bytes) -> bytes:
     """A filter verb that only drops nodes, and reserves nothing."""
     request = _Request(body)
-    return request.reply(extender.decider.filter(request.pod, request.names))
+    return request.reply(extender.decider.filter(request.pod, set(request.names)))
 
 
 async def bind(extender: Extender, body: bytes) -> bytes:
@@ -116,7 +119,7 @@ async def bind(extender: Extender, body: bytes) -> bytes:
 async def prioritize(extender: Extender, body: bytes) -> bytes:
     """Scores from 0 to 10."""
     request = _Request(body)
-    scores = extender.decider.prioritize(request.pod, request.names)
+    scores = extender.decider.prioritize(request.pod, set(request.names))
     return encode([{"Host": name, "Score": scores[name]} for name in request.names])
 
 

@@ -44,8 +44,8 @@ class Decision(Struct, frozen=True):
 
     @staticmethod
     def of(fleet: Fleet, choice: Choice, offered: Collection[str]) -> "Decision":
-        nodes = choice.candidates
-        if len(offered) <= SMALL_FLEET:
+        nodes, count = choice.candidates, len(offered)
+        if count <= SMALL_FLEET:
             nodes = [fleet.nodes[name] for name in offered if name in fleet.nodes]
         ranking, pod = choice.ranking, choice.ranking.pod
         if pod.penalties or pod.replicas:
@@ -54,7 +54,7 @@ class Decision(Struct, frozen=True):
             penalties = {name: pod.penalties[name] for name in names & pod.penalties.keys()}
             replicas = pod.replicas and pod.replicas.narrowed(names)
             ranking = replace(ranking, pod=replace(pod, penalties=penalties, replicas=replicas))
-        return Decision(ranking, nodes, len(offered))
+        return Decision(ranking, nodes, count)
 
 
 def judge(decision: Decision) -> list[Verdict]:

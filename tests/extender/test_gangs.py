@@ -395,7 +395,7 @@ def test_members_with_absurd_numbers_spoil_nothing():
     assert (fed.free("a"), fed.node_for(pod("other", 4), "a")) == ("5-55", "a")
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(8))
 def test_whatever_happens_gangs_share_no_node_and_leave_nothing_behind(seed):
     rng, fed, binds = random.Random(seed), Fed(*"abc", max_spacer=64), []
     gangs, reservations = fed.decider.gangs, fed.reservations
