@@ -26,10 +26,17 @@ def test_console_blocks(page, tmp_path):
         assert re.fullmatch(pattern, out), f"{command}\n{out}"
 
 
-def test_yaml_blocks(numafit, tmp_path):
-    (scenario,) = blocks(PROJECT / "docs/simulation.md", "yaml")
+@pytest.mark.parametrize(
+    "scenario", blocks(PROJECT / "docs/simulation.md", "yaml"), ids=("plain", "devices")
+)
+def test_the_scenarios_place_every_pod(numafit, tmp_path, scenario):
     (tmp_path / "scenario").write_text(scenario)
-    assert numafit("simulate", tmp_path / "scenario", "--json").json["summary"]["unplaced"] == 0
+    result = numafit("simulate", tmp_path / "scenario", "--json").json
+    assert result["placements"]
+    assert (result["summary"]["unplaced"], result["summary"]["rejected"]) == (0, 0)
+
+
+def test_the_extender_entries_are_the_charts():
     (shown,) = map(yaml.safe_load, blocks(PROJECT / "docs/scheduler.md", "yaml"))
     config = yaml.safe_load(
         chart.find(chart.render(chart.EVERYTHING), "ConfigMap", "scheduler")["data"]["config.yaml"]
@@ -53,6 +60,13 @@ def test_links_lead_somewhere():
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
                 assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_architecture_page_names_every_folder_and_only_paths_that_exist():
+    package, page = PROJECT / "numafit", (PROJECT / "docs/architecture.md").read_text()
+    paths = set(re.findall(r"`([a-z][\w./-]*(?:/|\.py|\.tpl))`", page))
+    assert [p for p in paths if not ((package / p).exists() or (PROJECT / p).exists())] == []
+    assert {f"{init.parent.name}/" for init in package.glob("*/__init__.py")} <= paths
 
 
 def test_shell_completion():
