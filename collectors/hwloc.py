@@ -33,7 +33,7 @@ def parse_hwloc(text: str, origin: str) -> HwlocFile:
 
 
 def _document(text: str) -> Element:
-    # Entities would be expanded in attributes whatever the parser is told.
+    # Entities would be expanded in attributes whatever the parser's options.
     if "<!ENTITY" in text:
         raise InputError("declares XML entities, which hwloc never does")
     # libxml2 refuses nesting beyond 256 levels. The text is decoded, whatever it declares.

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Raw, Struct, structs
 
 from numafit.errors import InputError, located
-from numafit.kubelet.records import CpuRecord, MemoryRecord
+from numafit.kubelet.records import MAX_NUMA_NODES, CpuRecord, MemoryRecord
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import Score
 from numafit.machine.topology import Topology
@@ -17,7 +17,6 @@ from numafit.render.state import AgentState
 
 # The most that Linux can be built for.
 MAX_CPUS = 8192
-MAX_NUMA_NODES = 1024
 
 _MAX_NUMBER = 1 << 60  # an exbibyte: sums and products of such numbers stay finite
 _MAX_ITEMS = 20_000

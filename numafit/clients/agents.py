@@ -19,6 +19,7 @@ from numafit.render.state import LONG_POLL_SECONDS, AgentState
 
 log = logging.getLogger(__name__)
 
+AGENT_PORT = 9820  # where its pod declares none
 _MAX_REPLY_BYTES = 8 << 20
 _REPLY_SECONDS = 5  # beyond any wait that was asked for
 _LONGEST_RETRY_SECONDS = 5

@@ -1,18 +1,16 @@
 """Agents, reached through the API server's proxy as kubectl would reach them."""
 
-from numafit.clients.agents import Agents
+from numafit.clients.agents import AGENT_PORT, Agents
 from numafit.clients.endpoint import Credentials, refusal
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import ApiPod
 from numafit.errors import ApiError, RemoteError
 
-_AGENT_PORT = 9820
-
 
 def proxy_path(agent: ApiPod) -> str:
     port = next((port for container in agent.spec.containers for port in container.ports), None)
     scheme = "https" if port and port.name == "https" else "http"  # the chart names it so
-    target = f"{scheme}:{agent.metadata.name}:{port.container_port if port else _AGENT_PORT}"
+    target = f"{scheme}:{agent.metadata.name}:{port.container_port if port else AGENT_PORT}"
     return f"/api/v1/namespaces/{agent.metadata.namespace}/pods/{target}/proxy"
 
 

@@ -24,7 +24,7 @@ async def check_cluster(
     status: StatusPort, api: Kubernetes | None, credentials: Credentials
 ) -> list[Check]:
     """A check that comes out alike on many nodes is listed once."""
-    found = await _ask_agents(api, credentials) if api else []
+    found = await _check_agents(api, credentials) if api else []
     try:
         report = await status.get("/v1/cluster?brief=true", ClusterReport)
     except InputError as error:
@@ -90,14 +90,16 @@ def _check_prediction(node: NodeReport) -> Check:
     )
 
 
-async def _ask_agents(api: Kubernetes, credentials: Credentials) -> list[tuple[str | None, Check]]:
+async def _check_agents(
+    api: Kubernetes, credentials: Credentials
+) -> list[tuple[str | None, Check]]:
     selector = ",".join(f"{key}={value}" for key, value in AGENT_LABELS.items())
     pods = {
         p.spec.node_name: p for p in await api.list("/api/v1/pods", ApiPod, labelSelector=selector)
     }
     slots = asyncio.Semaphore(_AGENTS_AT_ONCE)
 
-    async def ask(node: str) -> list[Check]:
+    async def check_agent(node: str) -> list[Check]:
         if (pod := pods.get(node)) is None:
             fix = "install the chart; see agent.tolerations, and the namespace's Pod Security label"
             return [Check("agent", "fail", "no agent's pod is on the node", fix)]
@@ -117,7 +119,7 @@ async def _ask_agents(api: Kubernetes, credentials: Credentials) -> list[tuple[s
             return [Check("agent", "fail", detail, fix)]
 
     names = [node.metadata.name for node in await api.list("/api/v1/nodes", ApiNode)]
-    answers = await asyncio.gather(*map(ask, names))
+    answers = await asyncio.gather(*map(check_agent, names))
     return [
         (name, result) for name, results in zip(names, answers, strict=True) for result in results
     ]

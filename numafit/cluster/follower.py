@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
-from numafit.clients.agents import Agents
+from numafit.clients.agents import AGENT_PORT, Agents
 from numafit.clients.kubernetes import Kubernetes
 from numafit.clients.objects import ApiNode, ApiPod, ApiService, cluster_node, cluster_pod
 from numafit.clients.watch import Watch
@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 
 Key = TypeVar("Key")
 
-_AGENT_PORT = 9820
 _EXPIRY_SECONDS = 2
 _FIRST_POLLS_SECONDS = 15  # the longest that readiness waits for agents
 
@@ -134,7 +133,7 @@ class Follower:
             ports = (port.container_port for c in sent.spec.containers for port in c.ports)
             host = f"[{address}]" if ":" in address else address
             self._agent_pods[pod.node] = pod.uid
-            self._follow(pod.node, f"{self.discovery.scheme}://{host}:{next(ports, _AGENT_PORT)}")
+            self._follow(pod.node, f"{self.discovery.scheme}://{host}:{next(ports, AGENT_PORT)}")
         return pod.uid
 
     def _is_agent(self, pod: ClusterPod) -> bool:

@@ -114,12 +114,14 @@ def take_devices(
         message = f"it needs {count} {pool.resource} and {available} {is_or_are(available)} free"
         raise Rejected(ALLOCATION_FAILED, pool.resource, message)
 
-    # Tiers are used up in order, so chance has a say only in the last that is reached.
-    certain, tier = (0,) * len(reusable), reusable
-    for next_tier in _free_tiers(pool, nodes):
-        if sum(tier) >= count:
+    # Each set of candidates is used up before the next, so chance has a say only in the last.
+    certain, candidates = (0,) * len(reusable), reusable
+    for next_candidates in _free_by_preference(pool, nodes):
+        if sum(candidates) >= count:
             break
-        certain, count, tier = tuple(map(add, certain, tier)), count - sum(tier), next_tier
+        certain = tuple(map(add, certain, candidates))
+        count -= sum(candidates)
+        candidates = next_candidates
 
     def after(chosen: Counts) -> PodDevices:
         taken = tuple(map(add, certain, chosen))
@@ -129,20 +131,20 @@ def take_devices(
         return PodDevices(replace(pool, free=tuple(map(sub, pool.free, fresh))), tuple(left))
 
     reached = 0
-    for group, taken, candidates in zip(pool.groups, certain, tier, strict=True):
-        reached |= group if taken or (count and candidates) else 0
-    return tuple(map(after, islice(_choices(tier, count), most))), reached
+    for group, taken, offered in zip(pool.groups, certain, candidates, strict=True):
+        reached |= group if taken or (count and offered) else 0
+    return tuple(map(after, islice(_choices(candidates, count), most))), reached
 
 
-def _free_tiers(pool: DevicePool, nodes: int) -> list[Counts]:
+def _free_by_preference(pool: DevicePool, nodes: int) -> list[Counts]:
     """Devices on the affinity's nodes, then those on other nodes, then those on none."""
     if not nodes:
         return [pool.free]
     last = 1 if pool.plugin_may_choose else 2
     ranks = [0 if group & nodes else 1 if group else last for group in pool.groups]
     return [
-        tuple(free if rank == tier else 0 for rank, free in zip(ranks, pool.free, strict=True))
-        for tier in range(last + 1)
+        tuple(free if rank == wanted else 0 for rank, free in zip(ranks, pool.free, strict=True))
+        for wanted in range(last + 1)
     ]
 
 

@@ -23,8 +23,8 @@ TOPOLOGY_POLICIES = ("none", "best-effort", "restricted", "single-numa-node")
 TOPOLOGY_SCOPES = ("container", "pod")
 TOPOLOGY_OPTIONS = (CLOSEST_NODES, MAX_NUMA_NODES)
 
-# Versions are minor numbers: 34 is 1.34. The model is checked against these and those between.
-OLDEST_RECORDED, NEWEST_RECORDED = 32, 36
+# Versions are minor numbers: 34 is 1.34. The model is checked from 1.32 up to these.
+NEWEST_RECORDED = 36
 NEWEST_RECORDED_WITH_MEMORY = 34
 
 # For each option, the version that brought it and the first that needs no alpha gate for it.

@@ -51,7 +51,7 @@ class PluginDevice(Struct, frozen=True, gc=False):
 
 
 class DeviceRecord(Struct, frozen=True):
-    """What device plugins have told kubelet, and who holds each device."""
+    """What device plugins have reported to kubelet, and who holds each device."""
 
     devices: dict[str, dict[str, PluginDevice]]  # resource, then device ID
     entries: dict[str, dict[str, dict[str, tuple[str, ...]]]]  # pod UID, container, resource: IDs

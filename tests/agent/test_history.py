@@ -16,7 +16,7 @@ from numafit.agent.store_file import FILE_NAME
 from numafit.observe.history import Event, Placement
 from numafit.observe.workload import workload_of
 from numafit.render.json import decode
-from tests.support.field import A, B, U, scope
+from tests.support.cgroups import A, B, U, scope
 from tests.support.hosts import CGROUPS, write
 from tests.support.nodes import node_with
 from tests.support.programs import FIXTURES

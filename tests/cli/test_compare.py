@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from numafit.machine.topology import regular_topology
-from tests.support.field import A, scope
+from tests.support.cgroups import A, scope
 from tests.support.hosts import Tree
 from tests.support.inputs import CAPTURES, capture
 

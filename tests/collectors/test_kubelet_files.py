@@ -1,4 +1,4 @@
-"""Field cases K, and kubelet's settings wherever they are kept."""
+"""Kubelet's records, and its settings wherever they are kept."""
 
 import json
 
@@ -7,7 +7,7 @@ import pytest
 from numafit.api.agent_metrics import render_node
 from numafit.collectors.platforms import platforms
 from numafit.machine.topology import regular_topology
-from tests.support.field import POD, A, B, S, U, V, kinds, scope, the_pod
+from tests.support.cgroups import POD, A, B, S, U, V, kinds, scope, the_pod
 from tests.support.hosts import Tree
 
 STATE = "var/lib/kubelet/cpu_manager_state"
@@ -24,26 +24,26 @@ def pinned(tree):
     return tree.container(scope(A), "4-7").link(U, "p", "app", A)
 
 
-def test_k1_k5_an_entry_without_a_cgroup_is_no_pod(pinned):
+def test_an_entry_without_a_cgroup_is_no_pod(pinned):
     node = pinned.kubelet(entries={V: {"old": "4-7"}, U: {"app": "4-7"}}).scan()
     assert ([pod.uid for pod in node.pods], node.findings) == ([U], ())
     assert V in node.kubelet.cpu_record.entries
 
 
-def test_k2_init_containers_strand_cpus(pinned):
+def test_init_containers_strand_cpus(pinned):
     pinned.container(scope(A), "4-5").kubelet(entries={U: {"init": "4-7", "app": "4-5"}})
     node = pinned.scan()
     assert (str(node.pods[0].placement.cpus), str(node.free.cpus)) == ("4-5", "1-3,8-15")
     assert [f.message[:20] for f in node.findings] == ["CPUs 6-7 are strande"]
 
 
-def test_k3_entries_by_container_id(pinned):
+def test_entries_by_container_id(pinned):
     old = {"policyName": "static", "defaultCpuSet": "0-3,8-15", "entries": {A: "4-7"}}
     node = pinned.kubelet().write({STATE: json.dumps(old)}).scan()
     assert (node.pods[0].containers[0].exclusive, node.findings) == (True, ())
 
 
-def test_k4_the_cgroup_is_the_truth(pinned):
+def test_the_cgroup_is_the_truth(pinned):
     node = pinned.container(scope(A), "0-15").kubelet(entries={U: {"app": "4-7"}}).scan()
     container = node.pods[0].containers[0]
     assert (str(container.cpus), container.exclusive, kinds(node)) == (
@@ -53,21 +53,21 @@ def test_k4_the_cgroup_is_the_truth(pinned):
     )
 
 
-def test_k6_a_deleted_pod_has_no_series(tree):
+def test_a_deleted_pod_has_no_series(tree):
     uid = tree.kubelet().add_pod("short-lived", "4-7")
     assert b"short-lived" in render_node(tree.scan())
     tree.remove_pod(uid)
     assert b"short-lived" not in render_node(tree.scan())
 
 
-def test_k7_each_byte_counts_once(pinned):
+def test_each_byte_counts_once(pinned):
     pinned.cgroup(POD, {"memory.current": 110}).cgroup(scope(A), {"memory.current": 100})
     pod = the_pod(pinned.container(scope(S), "0-15", more={"memory.current": 10}))
     assert (pod.memory_bytes, [c.memory_bytes for c in pod.containers]) == (110, [100])
 
 
 @pytest.mark.parametrize("old_pids", [(), (99,)])
-def test_k8_one_series_across_a_restart(pinned, old_pids):
+def test_one_series_across_a_restart(pinned, old_pids):
     pinned.container(scope(A), "4-7", pids=old_pids).container(scope(B), "4-7").link(
         U, "p", "app", B
     )
@@ -76,13 +76,13 @@ def test_k8_one_series_across_a_restart(pinned, old_pids):
     assert render_node(node).count(b"numafit_container_split{") == 1
 
 
-def test_k9_newer_checkpoints(pinned):
+def test_newer_checkpoints(pinned):
     data = {"policyName": "static", "defaultCpuSet": "0-3,8-15", "entries": {U: {"app": "4-7"}}}
     node = pinned.kubelet(podEntries={}, data=json.dumps(data), dataChecksum=1).scan()
     assert (str(node.free.cpus), node.findings) == ("1-3,8-15", ())
 
 
-def test_k10_workload_partitioning(tree):
+def test_workload_partitioning(tree):
     tree.container(f"kubepods/burstable/pod{U}/{A}", "0-1").link(U, "p", "app", A)
     node = tree.kubelet("0-1", defaultCpuSet="2-15").scan()
     assert (node.pods[0].containers[0].exclusive, node.findings) == (False, ())

@@ -51,7 +51,7 @@ def admit(cluster, name, cpus):
 
 def predicted(cluster):
     pods = cluster.report()["pods"]
-    return {told["pod"]["name"]: (told["node"], told["cpus"]) for told in pods if "cpus" in told}
+    return {each["pod"]["name"]: (each["node"], each["cpus"]) for each in pods if "cpus" in each}
 
 
 def test_preferred_anti_affinity_outranks_packing(cluster):

@@ -20,10 +20,10 @@ def test_the_fifth_pod_must_be_split_or_wait(cluster, numafit):
     pods = cluster.run(*(objects.pod(f"flux-{n}", 20) for n in range(5)))
     assert [cluster.cpus_of(pod) for pod in pods] == ["1-20"] * 4 + ["21-40"]
     wait_for(lambda: cluster.report()["predictions"] == {"exact": 5, "wrong": 0})
-    told = numafit("explain", "flux-4", "--url", cluster.url).out
+    explanation = numafit("explain", "flux-4", "--url", cluster.url).out
     assert "5 of 5 predictions exact" in numafit("cluster", "--url", cluster.url).out
-    assert "On every node with room, kubelet would split 20 CPUs across NUMA nodes." in told
-    assert told.count("21-40") == 5
+    assert "On every node with room, kubelet would split 20 CPUs across NUMA nodes." in explanation
+    assert explanation.count("21-40") == 5
 
     cluster.api.delete_pod("flux-4")
     cluster.api.create(objects.pod("flux-4", 20, annotations={"numafit/require": "numa"}))

@@ -69,9 +69,9 @@ def test_recorded_requests(cluster, form):
     assert scores[NAMES[0]] < scores[chosen]
 
     request = RECORDED[f"preempt-{form}"]
-    told = request["NodeNameToMetaVictims"] or request["NodeNameToVictims"]
+    proposed = request["NodeNameToMetaVictims"] or request["NodeNameToVictims"]
     victims = post(cluster, "preempt", request)[1]["NodeNameToMetaVictims"]
-    assert victims.keys() == told.keys()
+    assert victims.keys() == proposed.keys()
     assert all(pod["UID"] for node in victims.values() for pod in node["Pods"])
 
 

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from numafit.machine.cpuset import CpuSet
 from numafit.machine.topology import by_lowest_cpu
 from numafit.observe.tracking import TrackingState, track
-from tests.support.field import POD, A, B, U, kinds, the_container
+from tests.support.cgroups import POD, A, B, U, kinds, the_container
 from tests.support.hosts import SMALL, Tree
 from tests.support.inputs import INPUTS
 

@@ -12,7 +12,7 @@ from numafit.machine.cpuset import CpuSet
 from numafit.machine.score import aligned_set, score
 from numafit.machine.topology import regular_topology
 from numafit.observe.node import Node, Pod
-from tests.support.field import kinds
+from tests.support.cgroups import kinds
 from tests.support.hosts import SMALL, write
 
 MILAN = regular_topology(2, 1, 4, 8, 2)

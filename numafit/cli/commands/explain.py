@@ -33,11 +33,11 @@ def command(
     """Say why a pod went to its node, why it waits, or why kubelet rejected it."""
     prefix, _, name = pod.removeprefix("pod/").rpartition("/")
 
-    async def ask(status: StatusPort, api: Kubernetes | None) -> Explanation:
+    async def fetch(status: StatusPort, api: Kubernetes | None) -> Explanation:
         where = prefix or namespace or (api.namespace if api else None) or "default"
         return await status.get(f"/v1/explain/{quote(where, '')}/{quote(name)}", Explanation)
 
-    explanation = connection.run(ask)
+    explanation = connection.run(fetch)
     if output.is_data:
         output.print(explanation)
         return

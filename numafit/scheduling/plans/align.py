@@ -62,7 +62,7 @@ def best_landing(
             landings[likeness] = cluster.landing(split.shown)
         landing = landings[likeness]
         if landing and is_worthwhile(landing, split.placement):
-            gained = _room_gained(cluster, split.shown, landing, wanted)
+            gained = _worth_gained(cluster, split.shown, landing, wanted)
             is_split = not landing.splits_nothing
             if gained > 0 or not is_split:
                 ranked.append(((is_split, -gained, split.shown.pod.label), split))
@@ -84,7 +84,9 @@ def _likeness(cluster: TrialCluster, shown: PodReport) -> object:
     return pod.request, pod.require, cluster.filters.eligible_nodes(pod)
 
 
-def _room_gained(cluster: TrialCluster, old: PodReport, landing: Landing, wanted: _Wanted) -> float:
+def _worth_gained(
+    cluster: TrialCluster, old: PodReport, landing: Landing, wanted: _Wanted
+) -> float:
     source, target = cluster.node_of(old), cluster.nodes[landing.node.spec.name]
     if source is target:
         return _worth(source, wanted, old.held, landing.new.held) - _worth(source, wanted)
@@ -104,11 +106,11 @@ def _worth(
 @lru_cache(maxsize=1 << 16)
 def _worth_of(model: KubeletModel, free: CpuSet, max_spacer: int, wanted: _Wanted) -> float:
     """By its CPUs alone, so that like nodes share the answer."""
-    room = Resources(len(free) * 1000, SPACER_MEMORY_BYTES)
+    resources = Resources(len(free) * 1000, SPACER_MEMORY_BYTES)
     node = NodeState(
         name="",
-        allocatable=room,
-        unrequested=room,
+        allocatable=resources,
+        unrequested=resources,
         model=model.by_cpus_alone,
         free=FreeResources(free),
         max_spacer=max_spacer,

@@ -1,4 +1,4 @@
-"""Field cases C and M: cpusets, processes and memory."""
+"""Cpusets, processes and memory, in the odd forms that cgroups really take."""
 
 import errno
 import os
@@ -9,7 +9,19 @@ import pytest
 from numafit.collectors.host import Host
 from numafit.collectors.scan import Scanner
 from numafit.machine.cpuset import CpuSet
-from tests.support.field import POD, A, B, S, U, V, containers, kinds, scope, the_container, the_pod
+from tests.support.cgroups import (
+    POD,
+    A,
+    B,
+    S,
+    U,
+    V,
+    containers,
+    kinds,
+    scope,
+    the_container,
+    the_pod,
+)
 from tests.support.hosts import CGROUPS, Tree
 
 OLD = f"kubepods/pod{U}/{A}"
@@ -20,12 +32,12 @@ def v1(tmp_path):
     return Tree(tmp_path, v2=False)
 
 
-def test_c1_an_empty_cpuset_inherits(tree):
+def test_an_empty_cpuset_inherits(tree):
     container = the_container(tree.container(scope(A), "0-15", more={"cpuset.cpus": ""}))
     assert (str(container.cpus), container.exclusive) == ("0-15", False)
 
 
-def test_c2_the_effective_set_wins(tree):
+def test_the_effective_set_wins(tree):
     assert containers(the_pod(tree.container(scope(A), "2-7", more={"cpuset.cpus": "2-9"}))) == {
         A: "2-7"
     }
@@ -40,11 +52,11 @@ def test_c2_the_effective_set_wins(tree):
         {"cpus": "4-7"},
     ],
 )
-def test_c3_c4_v1_names(v1, files):
+def test_v1_names(v1, files):
     assert containers(the_pod(v1.cgroup(f"cpuset/{OLD}", files))) == {A: "4-7"}
 
 
-def test_c5_no_cpuset_controller(tree):
+def test_no_cpuset_controller(tree):
     container = the_container(tree.cgroup(scope(A), {"cgroup.procs": "9"}))
     assert (str(container.cpus), container.exclusive) == ("0-15", False)
     tree.cgroup("kubepods.slice", {"cpuset.cpus.effective": "2-15"})
@@ -52,7 +64,7 @@ def test_c5_no_cpuset_controller(tree):
 
 
 @pytest.mark.parametrize("folder", ["cpuset", "cpu,cpuset"])
-def test_c6_hybrid(v1, folder):
+def test_hybrid(v1, folder):
     v1.cgroup("unified", {"cgroup.controllers": ""}).cgroup(f"unified/{OLD}", {"cgroup.procs": "9"})
     v1.cgroup(f"{folder}/{OLD}", {"cpuset.cpus": "4-7"})
     container = the_container(v1.cgroup(f"memory/{OLD}", {"memory.usage_in_bytes": 4096}))
@@ -60,7 +72,7 @@ def test_c6_hybrid(v1, folder):
 
 
 @pytest.mark.parametrize("has_link", [True, False])
-def test_c7_the_sandbox_and_the_pod_say_nothing(tree, has_link):
+def test_the_sandbox_and_the_pod_say_nothing(tree, has_link):
     tree.container(POD, "0-15", pids=()).container(scope(S), "0-15").container(scope(A), "4-7")
     pod = the_pod(tree.link(U, "p", "app", A) if has_link else tree)
     assert containers(pod) == {A: "4-7"}
@@ -72,7 +84,7 @@ def test_c7_the_sandbox_and_the_pod_say_nothing(tree, has_link):
 
 
 @pytest.mark.parametrize("evidence", ["record", "quota", "none"])
-def test_c8_guaranteed_is_not_pinned(tree, evidence):
+def test_guaranteed_is_not_pinned(tree, evidence):
     tree.container(scope(A), "4-7").link(U, "p", "app", A).link(U, "p", "sidecar", B)
     tree.container(
         scope(B), "0-3,8-15", more={"cpu.max": "20000 100000"} if evidence == "quota" else {}
@@ -85,7 +97,7 @@ def test_c8_guaranteed_is_not_pinned(tree, evidence):
 
 
 @pytest.mark.parametrize("pool", ["0-3,8-15", "0-3,12-15"])
-def test_c9_c10_the_shared_pool_is_not_scored_and_has_no_invented_owner(tree, pool):
+def test_the_shared_pool_is_not_scored_and_has_no_invented_owner(tree, pool):
     for number in range(3):
         tree.container(f"kubepods/burstable/pod{V[:-1]}{number}/{str(number) * 64}", pool)
     node = tree.kubelet().scan()
@@ -93,22 +105,22 @@ def test_c9_c10_the_shared_pool_is_not_scored_and_has_no_invented_owner(tree, po
     assert node.findings == ()
 
 
-def test_c11_a_changed_cpuset_is_seen(tree):
+def test_a_changed_cpuset_is_seen(tree):
     scanner = Scanner(Host(tree.container(scope(A), "4-7").root))
     assert containers(scanner.scan().pods[0]) == {A: "4-7"}
     tree.container(scope(A), "0-15")
     assert containers(scanner.scan().pods[0]) == {A: "0-15"}
 
 
-def test_c12_lists():
+def test_lists():
     assert [set(CpuSet.parse(text)) for text in ("5", "0,2-3", "\n")] == [{5}, {0, 2, 3}, set()]
 
 
-def test_c13_a_cpu_that_did_not_come_back(v1):
+def test_a_cpu_that_did_not_come_back(v1):
     assert containers(the_pod(v1.cgroup(f"cpuset/{OLD}", {"cpuset.cpus": "4,6-7"}))) == {A: "4,6-7"}
 
 
-def test_c14_self_in_a_privileged_pod(tree, numafit):
+def test_self_in_a_privileged_pod(tree, numafit):
     tree.cgroup("", {"cpuset.cpus.effective": "0-15"})
     tree.container(scope(A), "6-9", more={"cpuset.mems.effective": "1"})
     tree.write({"proc/self/cgroup": f"0::/{scope(A)}"})
@@ -116,13 +128,13 @@ def test_c14_self_in_a_privileged_pod(tree, numafit):
     assert (own["cpus"], own["mems"], own["aligned"]) == ("6-9", "1", False)
 
 
-def test_c15_private_cgroup_namespace(tree, numafit):
+def test_private_cgroup_namespace(tree, numafit):
     tree.write({"proc/7/cgroup": f"0::/../../{scope(A)}"})
     assert "mount the host's /sys/fs/cgroup" in numafit("inspect", tree.root).refusal
 
 
 @pytest.mark.parametrize("code", [errno.ENOENT, errno.ENODEV])
-def test_m1_a_cgroup_vanishes_mid_read(tree, monkeypatch, code):
+def test_a_cgroup_vanishes_mid_read(tree, monkeypatch, code):
     tree.container(scope(A), "4-7", more={"memory.current": 1}).container(scope(B), "8-9")
     tree.link(U, "p", "a", A).link(U, "p", "b", B)
     real_open = os.open
@@ -150,7 +162,7 @@ def failing(monkeypatch, ending, code):
     monkeypatch.setattr(os, "open", refuse)
 
 
-def test_m2_threaded_child(tree, monkeypatch):
+def test_threaded_child(tree, monkeypatch):
     tree.container(scope(A), "4-7").cgroup(f"{scope(A)}/t", {"cgroup.threads": "100\n101\n102"})
     failing(monkeypatch, "/t/cgroup.procs", errno.EOPNOTSUPP)
     node = tree.scan()
@@ -167,7 +179,7 @@ def test_an_unreadable_file_costs_only_its_own_field(tree, monkeypatch):
     assert any("Permission denied; grant read access" in warning for warning in node.warnings)
 
 
-def test_m3_v2_without_host_pids(tree):
+def test_v2_without_host_pids(tree):
     container = the_container(tree.container(scope(A), "4-7", pids=(0, 0, 0)))
     assert (container.process_count, container.pids) == (3, None)
 
@@ -177,7 +189,7 @@ def test_our_own_pid_namespace_is_not_taken_for_the_hosts(tree):
     assert (container.process_count, container.pids) == (2, None)
 
 
-def test_m4_v1_without_host_pids(v1):
+def test_v1_without_host_pids(v1):
     container = the_container(
         v1.cgroup(f"cpuset/{OLD}", {"cpuset.cpus": "4-7", "cgroup.procs": ""})
     )
@@ -189,14 +201,14 @@ def anon(container):
 
 
 @pytest.mark.parametrize("page", [4096, 65536])
-def test_m5_v1_counts_pages(v1, page):
+def test_v1_counts_pages(v1, page):
     v1.cgroup(f"cpuset/{OLD}", {"cpuset.cpus": "4-7"})
     v1.cgroup("memory", {"memory.limit_in_bytes": 2**63 - page})
     v1.cgroup(f"memory/{OLD}", {"memory.numa_stat": "anon=8 N0=2 N1=6"})
     assert anon(the_container(v1)) == [2 * page, 6 * page]
 
 
-def test_m5_m6_v2_counts_bytes_and_odd_lines_are_skipped(tree):
+def test_v2_counts_bytes_and_odd_lines_are_skipped(tree):
     container = the_container(tree.container(scope(A), "4-7"))
     assert (container.memory_by_numa_node, container.remote_memory_ratio) == (None, None)
     tree.cgroup(scope(A), {"memory.numa_stat": "vendor line\nanon N0=8192 N1=24576"})
@@ -206,14 +218,14 @@ def test_m5_m6_v2_counts_bytes_and_odd_lines_are_skipped(tree):
     )
 
 
-def test_m7_no_limit(tree, v1):
+def test_no_limit(tree, v1):
     tree.container(scope(A), "4-7", more={"memory.max": "max"})
     v1.cgroup(f"memory/{OLD}", {"memory.limit_in_bytes": 9223372036854771712})
     assert the_container(tree).memory_limit_bytes is the_container(v1).memory_limit_bytes is None
 
 
 @pytest.mark.parametrize("mems", ["0", "0-1"])
-def test_m8_m9_page_cache_and_unpinned_memory_are_no_crossing(tree, mems):
+def test_page_cache_and_unpinned_memory_are_no_crossing(tree, mems):
     stat = f"anon N0={1 << 30} N1=0\nfile N0=0 N1={8 << 30}"
     tree.container(scope(A), "0-3", more={"cpuset.mems.effective": mems, "memory.numa_stat": stat})
     node = tree.scan()

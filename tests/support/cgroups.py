@@ -1,4 +1,4 @@
-"""The shorthand of the field cases: inputs that have broken other tools."""
+"""Generated cgroup trees: U, V and the static H are pods, A and B containers, S a sandbox."""
 
 U, V = "7c1e52aa-03bd-4f6e-9a41-d2c08b5e77f3", "0f9d1c3e-5a7b-4c2d-8e6f-1a2b3c4d5e6f"
 U_ = U.replace("-", "_")
