@@ -1,4 +1,4 @@
-"""Pods and Nodes as the API server sends them, cut down to what we keep.
+"""Pods as the API server sends them, cut down to what we keep, and what all objects share.
 
 Replicas repeat most of their spec, so its parts are read once and then shared.
 """
@@ -7,31 +7,23 @@ import re
 import sys
 from datetime import datetime
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from msgspec import Raw, Struct, field
 
+from numafit.clients.constraints import read_constraints
 from numafit.errors import InputError
 from numafit.kube import objects, selectors
 from numafit.kube.eviction import HAS_EMPTY_DIR, may_lose_volume, protection_of
-from numafit.kube.objects import ClusterNode, ClusterPod, Controller, Membership
+from numafit.kube.objects import ClusterPod, Controller, Membership
 from numafit.kube.podspec import parse_pod_spec
-from numafit.kube.quantity import parse_count, parse_duration, parse_millis
+from numafit.kube.quantity import parse_duration
 from numafit.kube.request import PodRequest
 from numafit.kube.resize import resources_in_force
-from numafit.kube.resources import Resources, resources_of
-from numafit.kubelet.options import parse_version
 from numafit.kubelet.rejection import is_rejection
 from numafit.render.json import decode, encode
 
-Required = TypeVar("Required")
-Preferred = TypeVar("Preferred")
-
 _NULL = Raw(b"null")
-_NODE_MARKS = (
-    "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    "karpenter.sh/do-not-disrupt",
-)
 
 
 class Camel(Struct, rename="camel", gc=False):
@@ -121,7 +113,7 @@ class _PodSpec(Camel):
     topology_spread_constraints: Raw = _NULL
 
 
-class _Condition(Camel):
+class Condition(Camel):
     type: str
     status: str
     reason: str = ""
@@ -151,7 +143,7 @@ class _PodStatus(Camel):
     nominated_node_name: str | None = None
     pod_ip: str | None = field(default=None, name="podIP")
     start_time: datetime | None = None
-    conditions: list[_Condition] = []
+    conditions: list[Condition] = []
     container_statuses: list[_ContainerStatus] = []
     init_container_statuses: list[_ContainerStatus] = []
     resize: str = ""  # a condition says this from Kubernetes 1.33 on
@@ -163,28 +155,6 @@ class ApiPod(Camel):
     status: _PodStatus = field(default_factory=_PodStatus)
 
 
-class _NodeSpec(Camel):
-    unschedulable: bool = False
-    taints: tuple[selectors.Taint, ...] = ()
-
-
-class _NodeInfo(Camel):
-    kubelet_version: str = ""
-
-
-class _NodeStatus(Camel):
-    allocatable: dict[str, str] = {}
-    capacity: dict[str, str] = {}
-    conditions: list[_Condition] = []
-    node_info: _NodeInfo = field(default_factory=_NodeInfo)
-
-
-class ApiNode(Camel):
-    metadata: Metadata
-    spec: _NodeSpec = field(default_factory=_NodeSpec)
-    status: _NodeStatus = field(default_factory=_NodeStatus)
-
-
 class _ServiceSpec(Camel):
     selector: dict[str, str] = {}
 
@@ -194,43 +164,15 @@ class ApiService(Camel):
     spec: _ServiceSpec = field(default_factory=_ServiceSpec)
 
 
-class _Terms(Struct, Generic[Required, Preferred]):
-    required: Required | None = field(
-        default=None, name="requiredDuringSchedulingIgnoredDuringExecution"
-    )
-    preferred: tuple[Preferred, ...] = field(
-        default=(), name="preferredDuringSchedulingIgnoredDuringExecution"
-    )
-
-
-_PodTerms = _Terms[tuple[selectors.PodTerm, ...], selectors.WeightedPodTerm]
-
-
-class _Affinity(Camel):
-    node_affinity: _Terms[selectors.NodeSelector, selectors.WeightedNodeTerm] = field(
-        default_factory=_Terms
-    )
-    pod_affinity: _PodTerms = field(default_factory=_Terms)
-    pod_anti_affinity: _PodTerms = field(default_factory=_Terms)
-
-
-class _Wishes(Struct):
-    selector: dict[str, str] | None
-    affinity: _Affinity | None
-    tolerations: tuple[selectors.Toleration, ...] | None
-    spread: tuple[selectors.Spread, ...] | None
-
-
 def cluster_pod(pod: ApiPod) -> ClusterPod:
     meta, spec, status = pod.metadata, pod.spec, pod.status
     notes, controller = meta.annotations, meta.controller
-    wishes = spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
-    constraints = _constraints(
-        b'{"selector":%s,"affinity":%s,"tolerations":%s,"spread":%s}' % wishes
+    constraints = read_constraints(
+        spec.node_selector, spec.affinity, spec.tolerations, spec.topology_spread_constraints
     )
-    asked = {"containers": spec.containers, "initContainers": spec.init_containers}
+    containers = {"containers": spec.containers, "initContainers": spec.init_containers}
     request = _request(
-        encode(asked | {"resources": spec.resources, "overhead": spec.overhead}),
+        encode(containers | {"resources": spec.resources, "overhead": spec.overhead}),
         _running_sizes(status),
         _is_resize_infeasible(status),
     )
@@ -256,7 +198,7 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
         nominated_node=status.nominated_node_name or None,
         scheduler=sys.intern(spec.scheduler_name),
         controller=controller,
-        labels=_interned(meta.labels),
+        labels=interned(meta.labels),
         constraints=constraints,
         claims=tuple(
             v.persistent_volume_claim.claim_name for v in spec.volumes if v.persistent_volume_claim
@@ -285,42 +227,6 @@ def cluster_pod(pod: ApiPod) -> ClusterPod:
     )
 
 
-def cluster_node(node: ApiNode) -> ClusterNode:
-    meta, amounts = node.metadata, node.status.allocatable
-    ready = next((c for c in node.status.conditions if c.type == "Ready"), None)
-    try:
-        version = parse_version(node.status.node_info.kubelet_version)
-    except InputError:
-        version = None
-    is_marked = any(meta.annotations.get(mark) == "true" for mark in _NODE_MARKS)
-    allocatable = _node_resources(amounts)
-    return ClusterNode(
-        name=sys.intern(meta.name),
-        uid=meta.uid,
-        millicpus=allocatable.cpus,
-        memory_bytes=allocatable.memory,
-        hugepages=allocatable.hugepages,
-        devices=allocatable.devices,
-        device_capacity=_node_resources(node.status.capacity).devices,
-        max_pods=parse_count(amounts.get("pods", 0)),
-        labels=_interned(meta.labels),
-        taints=node.spec.taints,
-        ready=ready is None or ready.status == "True",
-        ready_since=seconds(
-            (ready.last_transition_time if ready else None) or meta.creation_timestamp
-        )
-        or 0.0,
-        cordoned=node.spec.unschedulable,
-        keep=meta.is_kept or is_marked or objects.CONTROL_PLANE in meta.labels,
-        kubelet_version=version,
-    )
-
-
-def _node_resources(quantities: dict[str, str]) -> Resources:
-    counts = {name: parse_count(quantity) for name, quantity in quantities.items()}
-    return resources_of(counts | {"cpu": parse_millis(quantities.get("cpu", 0))})
-
-
 def seconds(moment: datetime | None) -> float | None:
     return moment.timestamp() if moment else None
 
@@ -330,7 +236,7 @@ def _is_mirror(controller: Controller | None, notes: dict[str, str]) -> bool:
     return "kubernetes.io/config.mirror" in notes and (not controller or controller.kind == "Node")
 
 
-def _interned(labels: dict[str, str]) -> dict[str, str]:
+def interned(labels: dict[str, str]) -> dict[str, str]:
     return {sys.intern(key): sys.intern(value) for key, value in labels.items()}
 
 
@@ -356,23 +262,6 @@ def _request(spec_json: bytes, sizes_json: bytes, is_resize_infeasible: bool) ->
     return parse_pod_spec(spec)
 
 
-@lru_cache(maxsize=2048)
-def _constraints(text: bytes) -> selectors.Constraints:
-    wishes = decode(text, _Wishes)
-    affinity = wishes.affinity or _Affinity()
-    return selectors.Constraints(
-        node_selector=wishes.selector or {},
-        required_nodes=affinity.node_affinity.required,
-        preferred_nodes=affinity.node_affinity.preferred,
-        tolerations=wishes.tolerations or (),
-        required_apart=affinity.pod_anti_affinity.required or (),
-        required_near=affinity.pod_affinity.required or (),
-        preferred_apart=affinity.pod_anti_affinity.preferred,
-        preferred_near=affinity.pod_affinity.preferred,
-        spread=wishes.spread or (),
-    )
-
-
 def _workload(meta: Metadata, controller: Controller | None) -> str:
     """A Deployment and a CronJob name what they make after themselves, so need not be read."""
     if controller is None:
@@ -394,7 +283,7 @@ def _finished(status: _PodStatus) -> float | None:
     return seconds(max(filter(None, moments), default=status.start_time if status.reason else None))
 
 
-def _why_it_stays(pod: ApiPod, wants: selectors.Constraints) -> str | None:
+def _why_it_stays(pod: ApiPod, constraints: selectors.Constraints) -> str | None:
     spec, notes = pod.spec, pod.metadata.annotations
     if (protection := protection_of(notes)) and protection.seconds is None:
         return f"it is marked {protection.annotation}"
@@ -405,9 +294,9 @@ def _why_it_stays(pod: ApiPod, wants: selectors.Constraints) -> str | None:
         return "it has local storage"
     if any(port.host_port for c in (*spec.containers, *spec.init_containers) for port in c.ports):
         return "it has a host port"
-    if wants.required_near:
+    if constraints.required_near:
         return "it has required pod affinity"
-    if any(spread.when_unsatisfiable == "DoNotSchedule" for spread in wants.spread):
+    if any(spread.when_unsatisfiable == "DoNotSchedule" for spread in constraints.spread):
         return "it has a hard spread constraint"
     if spec.resource_claims:
         return "it has a resource claim, which plans do not count"

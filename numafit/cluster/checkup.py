@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import ApiError, Kubernetes
-from numafit.clients.objects import ApiNode, ApiPod
+from numafit.clients.nodes import ApiNode
+from numafit.clients.objects import ApiPod
 from numafit.clients.proxied_agents import proxy_path
 from numafit.clients.status import StatusPort
 from numafit.errors import InputError

@@ -5,7 +5,8 @@ from collections import Counter
 
 from numafit.clients.endpoint import Credentials
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
+from numafit.clients.nodes import ApiNode, cluster_node
+from numafit.clients.objects import ApiPod, cluster_pod
 from numafit.clients.proxied_agents import ProxiedAgents, proxy_path
 from numafit.cluster.history import MergedHistory
 from numafit.cluster.mirror import Mirror

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 from numafit.clients.agents import AGENT_PORT, Agents
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.objects import ApiNode, ApiPod, ApiService, cluster_node, cluster_pod
+from numafit.clients.nodes import ApiNode, cluster_node
+from numafit.clients.objects import ApiPod, ApiService, cluster_pod
 from numafit.clients.watch import Watch
 from numafit.cluster.mirror import Mirror
 from numafit.cluster.owners import OwnerSender

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from msgspec import field
 
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.objects import ApiPod, Camel, Metadata
+from numafit.clients.objects import ApiPod, Camel, Condition, Metadata
 
 OPT_IN_LABEL = "numafit/scheduler"
 _OPTED_IN_BY = "numafit/opted-in-by"  # the chart's admission policy puts it on each pod it changes
@@ -54,13 +54,8 @@ class _Spec(Camel):
     job_template: _JobTemplate | None = None
 
 
-class _Condition(Camel):
-    type: str
-    status: str
-
-
 class _Status(Camel):
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 class _Object(Camel):

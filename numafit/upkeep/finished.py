@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.objects import Camel, Metadata, seconds
+from numafit.clients.objects import Camel, Condition, Metadata, seconds
 from numafit.errors import ApiError
 from numafit.kube.objects import KEEP, TTL, ClusterPod, Controller
 from numafit.kube.scope import Scope
@@ -32,14 +32,8 @@ class _JobSpec(Camel):
     ttl_seconds_after_finished: int | None = None
 
 
-class _JobCondition(Camel):
-    type: str
-    status: str
-    last_transition_time: datetime | None = None
-
-
 class _JobStatus(Camel):
-    conditions: tuple[_JobCondition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
 
 
 class _Job(Camel):

@@ -6,7 +6,8 @@ from typing import Any, TypeVar
 from msgspec import Struct, field
 
 from numafit.clients.kubernetes import Kubernetes
-from numafit.clients.objects import ApiNode, ApiPod, Camel, Metadata, cluster_node, cluster_pod
+from numafit.clients.nodes import ApiNode, cluster_node
+from numafit.clients.objects import ApiPod, Camel, Metadata, cluster_pod
 from numafit.errors import ApiError, InputError
 from numafit.kube.objects import ClusterNode, ClusterPod
 from numafit.scheduling.report import ClusterReport

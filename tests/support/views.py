@@ -4,7 +4,8 @@ import asyncio
 
 from msgspec.structs import replace
 
-from numafit.clients.objects import ApiNode, ApiPod, cluster_node, cluster_pod
+from numafit.clients.nodes import ApiNode, cluster_node
+from numafit.clients.objects import ApiPod, cluster_pod
 from numafit.cluster.mirror import Mirror
 from numafit.cluster.status import ClusterQuery, cluster_report
 from numafit.extender.decide import Decider
