@@ -28,9 +28,9 @@ class _NodeInfo(Camel):
 
 
 class _NodeStatus(Camel):
-    allocatable: dict[str, str] = {}
-    capacity: dict[str, str] = {}
-    conditions: list[Condition] = []
+    allocatable: dict[str, str] = field(default_factory=dict)
+    capacity: dict[str, str] = field(default_factory=dict)
+    conditions: tuple[Condition, ...] = ()
     node_info: _NodeInfo = field(default_factory=_NodeInfo)
 
 

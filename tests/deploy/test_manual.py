@@ -52,6 +52,11 @@ def test_generated_files_are_current(name):
     assert (PROJECT / name).read_text() == FILES[name](), "run `make generate`"
 
 
+def anchor_of(heading):
+    """As GitHub makes it."""
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
@@ -59,7 +64,7 @@ def test_links_lead_somewhere():
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-                assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+                assert anchor in map(anchor_of, headings), f"{page.name}: {path}#{anchor}"
 
 
 def test_the_architecture_page_names_every_folder_and_only_paths_that_exist():
