@@ -37,7 +37,7 @@ def summary(gains: Gains) -> str:
     text = (
         f"{today.split:,} of {counted(today.pods, 'pinned pod')} on {counted(gains.nodes, 'node')}"
     )
-    text += f" {is_or_are(today.split)} split across more L3 caches or NUMA nodes than they need."
+    text += f" {is_or_are(today.split)} split across more L3 caches or NUMA nodes than necessary."
     if gains.history_since is not None:
         text += f" History adds {counted(gains.ended_pods, 'ended pod')}"
         text += f" since {_moment(gains.history_since)}."

@@ -120,6 +120,9 @@ def test_leaving(plane, numafit):
     ]
     assert leave("-n", "default", "--json").json["workloads"] == []
     assert "kubectl label namespace default numafit/scheduler-" in leave().out
+    mistyped = leave("--scheduler-name", "alinger", "--json")
+    assert mistyped.json["safe_to_uninstall"] is None
+    assert f"the installed scheduler is {OURS}" in mistyped.err
 
     plane.run(
         "kubectl create serviceaccount reader"

@@ -55,7 +55,10 @@ def command(
     if output.is_data:
         output.print(report)
         return
-    _say_nodes(report, output.is_wide)
+    if report.nodes or not selection.selector:
+        _say_nodes(report, output.is_wide)
+    else:
+        say(f"No node has the labels {selection.selector}.")
     _say_waiting(report, output.is_wide)
     if report.scheduler:
         say(f"{_accuracy(report)}; {report.reservations} reserved; {report.waiting} waiting")
@@ -69,7 +72,10 @@ def _show_variability(connection: Connection, output: Output, scope: Scope) -> N
         output.print(replace(merged, groups=groups))
     else:
         say_groups(groups)
-    warn([*merged.warnings, *([] if groups else ["no agent has recorded a placement"])])
+    warn(merged.warnings)
+    if not groups:
+        where = f" in the namespace {scope.namespace}" if scope.namespace else ""
+        warn([f"no agent has recorded a placement{where}"])
 
 
 def _narrowed(report: ClusterReport, scope: Scope) -> ClusterReport:

@@ -44,7 +44,7 @@ class Leaving(Struct, kw_only=True):
     pods: list[PodRow]
     applied: list[StepRow]
     steps: list[StepRow]
-    safe_to_uninstall: bool | None  # None if only one namespace was looked at
+    safe_to_uninstall: bool | None  # None if only one namespace, or another name, was looked at
     uninstall: list[str]
 
 
@@ -66,12 +66,18 @@ def command(
 
     async def work() -> Leaving:
         async with Kubernetes(kubeconfig, context) as api:
-            installation = _choose(await find_installations(api), scheduler_name)
+            installations = await find_installations(api)
+            installation = _choose(installations, scheduler_name)
             name = installation.scheduler_name if installation else scheduler_name or "numafit"
             found = await find_dependents(api, name, namespace)
             tried: list[tuple[Step, str | None]] = []
             if apply:
                 tried, found = await take_steps(api, found, namespace, restart)
+        is_whole = not namespace
+        if installations and not installation:
+            installed = ", ".join(sorted({each.scheduler_name for each in installations}))
+            warn([f"the installed scheduler is {installed}, not {name}"])
+            is_whole = False
         return Leaving(
             scheduler=name,
             namespaces=found.namespaces,
@@ -82,7 +88,7 @@ def command(
                 StepRow(step.what, step.command)
                 for step in steps_to_leave(found, restart and not apply)
             ],
-            safe_to_uninstall=None if namespace else not steps_to_leave(found, restart=False),
+            safe_to_uninstall=not steps_to_leave(found, restart=False) if is_whole else None,
             uninstall=_uninstall_commands(installation) if installation else [],
         )
 

@@ -64,6 +64,11 @@ def command(
         output.print({"note": text.SIMULATED, **asdict(gains), **warning_keys(warnings)})
     else:
         _say(gains, output.is_wide)
+        if namespace := selection.scope.namespace:
+            say(
+                "",
+                f"Only workloads of {namespace} are listed. The totals are of the whole cluster.",
+            )
         warn(warnings)
 
 
