@@ -6,6 +6,7 @@ What needs a control plane is compared with the release itself, in tests/long.
 
 import json
 import shutil
+import tomllib
 from unittest.mock import Mock
 from urllib.parse import parse_qs
 
@@ -48,6 +49,12 @@ def test_a_variable_that_was_set_for_one_command_does_not_change_another(command
 def test_the_history_of_advise_is_not_taken_for_the_switch_of_report(monkeypatch):
     monkeypatch.setenv("NUMAFIT_HISTORY", "results/")
     assert COMMANDS["report"].make_context("report", []).params["history"] is True
+
+
+def test_an_upgrade_pulls_a_new_image():
+    version = tomllib.loads((PROJECT / "pyproject.toml").read_text())["project"]["version"]
+    image = chart.pod_spec(chart.render(), "DaemonSet", "agent")["containers"][0]["image"]
+    assert image == f"numafit:{version}" != "numafit:0.1.0"
 
 
 def test_routes_and_their_parameters():
