@@ -83,7 +83,7 @@ spec:
       hostPID: false
       containers:
         - name: agent
-          image: "numafit:0.1.0"
+          image: "numafit:0.2.0"
           imagePullPolicy: IfNotPresent
           args:
             - agent
@@ -94,6 +94,7 @@ spec:
             - {name: NUMAFIT_NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             # As variables, so that `numafit doctor /host` in this pod has them too.
             - {name: NUMAFIT_KUBELET_ROOT, value: "/var/lib/kubelet"}
+            - {name: NUMAFIT_KUBELET_UNSEEN, value: "/etc/default/kubelet or /etc/sysconfig/kubelet"}
           ports:
             - {name: http, containerPort: 9820}
           readinessProbe:
@@ -114,10 +115,10 @@ spec:
               drop: [ALL]
           volumeMounts:
             - {name: state, mountPath: /state}
-            - {name: host-0, mountPath: /host/sys/devices, readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: host-1, mountPath: /host/sys/bus, readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: host-2, mountPath: /host/sys/class, readOnly: true, recursiveReadOnly: IfPossible}
-            - {name: host-3, mountPath: /host/sys/dev, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: host-0, mountPath: /host/sys/bus, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: host-1, mountPath: /host/sys/class, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: host-2, mountPath: /host/sys/dev, readOnly: true, recursiveReadOnly: IfPossible}
+            - {name: host-3, mountPath: /host/sys/devices, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: host-4, mountPath: /host/sys/fs/cgroup, readOnly: true, recursiveReadOnly: IfPossible}
             - {name: host-5, mountPath: /host/var/log/containers, readOnly: true, recursiveReadOnly: IfPossible}
             # The folder, since cpu_manager_state is replaced by rename. Without propagation,
@@ -132,11 +133,11 @@ spec:
             - {name: empty, mountPath: /host/var/lib/kubelet/plugins_registry, readOnly: true}
       volumes:
         - {name: state, emptyDir: {}}
-        - {name: host-0, hostPath: {path: /sys/devices}}
-        - {name: host-1, hostPath: {path: /sys/bus}}
-        - {name: host-2, hostPath: {path: /sys/class}}
-        - {name: host-3, hostPath: {path: /sys/dev}}
-        - {name: host-4, hostPath: {path: /sys/fs/cgroup}}
-        - {name: host-5, hostPath: {path: /var/log/containers}}
+        - {name: host-0, hostPath: {path: /sys/bus, type: "Directory"}}
+        - {name: host-1, hostPath: {path: /sys/class, type: "Directory"}}
+        - {name: host-2, hostPath: {path: /sys/dev, type: "Directory"}}
+        - {name: host-3, hostPath: {path: /sys/devices, type: "Directory"}}
+        - {name: host-4, hostPath: {path: /sys/fs/cgroup, type: "Directory"}}
+        - {name: host-5, hostPath: {path: /var/log/containers, type: "Directory"}}
         - {name: kubelet, hostPath: {path: /var/lib/kubelet, type: Directory}}
         - {name: empty, emptyDir: {}}
