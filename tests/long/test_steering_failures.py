@@ -12,7 +12,8 @@ from tests.lab.cluster import Cluster
 from tests.lab.control_plane import ControlPlane
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.lab.steering import SPACERS
-from tests.support.programs import PROJECT, tool, wait_for
+from tests.support.first_release import unpack_first_release
+from tests.support.programs import tool, wait_for
 
 SINGLE_NUMA = STUDY_KUBELET | {"topologyManagerPolicy": "single-numa-node"}
 
@@ -130,8 +131,7 @@ def test_the_node_goes_with_a_spacer_in_place(cluster):
 
 
 def test_an_upgrade_from_the_first_release_and_an_uninstall(tmp_path):
-    archive = subprocess.check_output(["git", "archive", "240642e", "daemonset/chart"], cwd=PROJECT)
-    subprocess.run(["tar", "x", "-C", tmp_path], input=archive, check=True)
+    unpack_first_release(tmp_path)
     with ControlPlane(tmp_path / "lab") as plane:
         plane.start_controllers("namespace")
 
