@@ -56,7 +56,7 @@ def test_the_study_as_a_gang(cluster, numafit):
     study = "study", "--gang", "--image=numafit", "--pods=4", "--repeats=2", "--hold=0s"
     outcome = numafit(*study, "--apply", "--json", "--kubeconfig", cluster.plane.kubeconfig)
     (group,) = outcome.json["groups"]
-    assert (group["placements"], len(group["runs"]), group["split"]) == (8, 2, 0)
+    assert (group["placements"], len(group["runs"]), group["split_ratio"]) == (8, 2, 0)
     log = (cluster.plane.work / "extender.log").read_text()
     assert log.count("is complete, and is being bound") == 2
 
