@@ -50,6 +50,7 @@ class Mirror:
         self.unbound: dict[str, ClusterPod] = {}  # those of them that have no node
         self.index = PodIndex(self.pods)
         self.spacers: dict[str, ClusterPod] = {}  # they are no one's workload, so are kept apart
+        self.spacer_namespace: str | None = None  # if known, a look-alike elsewhere is a pod
         self.services: dict[str, dict[str, Service]] = {}  # by namespace and name
         self.tainted: set[str] = set()  # nodes that pods would rather avoid
         self.gone: OrderedDict[str, float] = OrderedDict()  # pods lately deleted: when
@@ -75,7 +76,8 @@ class Mirror:
             self._touch(node)
 
     def put_pod(self, pod: ClusterPod) -> None:
-        if pod.is_spacer and pod.node and pod.uid not in self.pods:
+        is_spacer = pod.is_spacer and self.spacer_namespace in (None, pod.namespace)
+        if is_spacer and pod.node and pod.uid not in self.pods:
             self.spacers[pod.uid] = pod
             self._touch(self._node(pod.node))
             return

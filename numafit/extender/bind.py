@@ -9,6 +9,7 @@ from numafit.errors import ApiError
 from numafit.extender.bind_queue import BindQueue, BindRefused
 from numafit.extender.changes import NodeChanges
 from numafit.extender.decide import Decider
+from numafit.extender.departures import Departures
 from numafit.extender.gang import PLAN_GIVEN_UP
 from numafit.extender.reservations import Reservation, Stage, exact_cpusets
 from numafit.extender.spacers import SHOW_SECONDS, Spacers, SteeringFailed
@@ -31,6 +32,7 @@ class Binder:
         self._api, self._decider, self._spacers, self._changes = api, decider, spacers, changes
         self._reservations, self._mirror = decider.reservations, decider.mirror
         self._queue = BindQueue(self._reservations, changes)
+        self._departures = Departures(self._mirror)
 
     async def bind(self, namespace: str, name: str, uid: str, node: str) -> bool:
         """Returns whether the pod was steered."""
@@ -110,6 +112,7 @@ class Binder:
             self._expect(reservation, self._replay_before(reservation), wanted.spacer)
 
             async with self._spacers.holding(node, wanted.spacer) as spacer:
+                await self._departures.until_quiet()
                 self._queue.check_still_wanted(reservation)
                 # Another pod may have ended meanwhile, and freed CPUs below the spacer's.
                 with_spacer = self._replay_before(reservation, holding=spacer.uid)

@@ -39,6 +39,7 @@ class Extender:
         self.settings, self._api = settings, api
         self.follower = Follower(api, agents, settings.discovery, services=True)
         self.mirror = self.follower.mirror
+        self.mirror.spacer_namespace = settings.spacer_namespace
         self.reservations = Reservations(self.mirror, settings.strategy, settings.max_spacer)
         self.predictions = Predictions(self.reservations)
         self.decider = Decider(

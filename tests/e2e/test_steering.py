@@ -96,7 +96,8 @@ def test_it_may_create_pods_only_among_the_spacers(cluster):
 
 
 def test_bursts_with_deletions_and_a_kill(cluster):
-    tally = run_bursts(cluster, 10, kill_in=4)
+    """Which deletions race an admission is chance, so bench_steering counts that, on more pods."""
+    tally = run_bursts(cluster, 10, kill_in=4, racing=False)
     assert (tally.placed, tally.rejected) == (80, 0)
     assert tally.split <= 0.03 * tally.placed, tally
 

@@ -3,6 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
+from numafit.extender.departures import Departures
 from numafit.kube.objects import ZONE, Controller, Service
 from numafit.kube.selectors import Taint
 from numafit.scheduling import refusals
@@ -269,3 +270,22 @@ def test_entries_of_pods_deleted_before_a_restart_are_free():
     fed.record("n", **{"0a-deleted": "1-4", "staticpodhash": "5-6"})
     fed.mirror.settle_first_listing()
     assert fed.free("n") == "1-4,7-55"
+
+
+def test_steering_waits_out_departures_only_where_they_are_dense():
+    def wait_after(ended, nodes):
+        fed = Fed(*(f"n{n}" for n in range(nodes)))
+        departures = Departures(fed.mirror)
+        for n in range(ended):
+            fed.bind(pod(f"p{n}", 1), "n0")
+            fed.mirror.delete_pod(f"p{n}")
+        return departures.quiet_at() > fed.now
+
+    assert [wait_after(*case) for case in ((0, 3), (1, 3), (1, 40), (3, 40))] == [0, 1, 0, 1]
+
+
+def test_a_look_alike_outside_the_spacers_namespace_holds_its_cpus():
+    fed = Fed("n", max_spacer=64)
+    fed.mirror.spacer_namespace = "numafit-spacers"
+    fed.mirror.put_pod(spacer_on("n"))
+    assert fed.free("n") == "4-55"

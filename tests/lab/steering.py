@@ -40,8 +40,11 @@ def events_of(cluster, name, reason):
     ]
 
 
-def run_bursts(cluster, bursts, seed=1, kill_in=None):
-    """Older pods are deleted between the new ones. A pod that stays pending fails the run."""
+def run_bursts(cluster, bursts, seed=1, kill_in=None, racing=True):
+    """Older pods are deleted before a burst or, if `racing`, between its pods.
+
+    A pod that stays pending fails the run.
+    """
     rng, tally, running = random.Random(seed), Tally(), {}
     capacity = LOAD * len(cluster.machines) * (len(STUDY.cpus) - 1)
     for burst in range(bursts):
@@ -54,6 +57,8 @@ def run_bursts(cluster, bursts, seed=1, kill_in=None):
         spacers = cluster.api.watch(
             f"/api/v1/namespaces/{SPACERS}/pods?watch=1&resourceVersion=0&timeoutSeconds=20"
         )
+        while leaving and not racing:
+            cluster.api.delete_pod(leaving.pop())
         for index, (name, size) in enumerate(new.items()):
             cluster.api.create(objects.pod(name, size))
             for old in leaving[index::BURST]:
