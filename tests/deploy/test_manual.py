@@ -60,7 +60,7 @@ def anchor_of(heading):
 def test_links_lead_somewhere():
     for page in PAGES:
         for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
-            target = page.parent / path
+            target = page.parent / path if path else page
             assert target.exists(), f"{page.name}: {path}"
             if anchor:
                 headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
