@@ -32,7 +32,7 @@ def test_the_fifth_pod_must_be_split_or_wait(cluster, numafit):
     assert "no autoscaler" in numafit("explain", "default/flux-4", "--url", cluster.url).out
     cluster.api.delete_pod("flux-1")
     assert cluster.bound("flux-4") == [objects.node_of(pods[1])]
-    wait_for(lambda: cluster.cpus_of(cluster.api.pod("flux-4")) == "1-20")
+    assert cluster.cpus_of(cluster.api.pod("flux-4")) == "1-20"
     cluster.clear()
 
 

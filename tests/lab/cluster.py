@@ -119,7 +119,9 @@ class Cluster:
         return wait_for(answered, 120, every=0.3)
 
     def cpus_of(self, pod):
-        return self.machines[objects.node_of(pod)].cpusets()[pod["metadata"]["uid"]]["app"]
+        """Of a bound pod, once its kubelet has recorded them."""
+        machine, uid = self.machines[objects.node_of(pod)], pod["metadata"]["uid"]
+        return wait_for(lambda: machine.cpusets().get(uid, {}).get("app"))
 
     def clear(self):
         """Delete every pod, and see that nothing of them is left over."""
