@@ -205,8 +205,10 @@ class Decider(Observer):
     def _is_ours_to_place(self, pod: ClusterPod, offered: Set[str]) -> bool:
         """Kubelet would pin its CPUs, memory or devices on one of the nodes."""
         request, fleet = pod.request, self.reservations.fleet
-        if request.exclusive_cpus or not fleet.needs_prediction(request):
-            return bool(request.exclusive_cpus)
+        if request.exclusive_cpus:
+            return True
+        if not fleet.needs_prediction(request):
+            return False
         models = (fleet.nodes[name].model for name in offered if name in fleet.nodes)
         return any(model and not model.depends_on_cpus_alone(request) for model in models)
 

@@ -23,6 +23,11 @@ _Row = tuple[float, str, tuple[int, int]]  # how much a node has available, its 
 LARGEST_SIZE = 4096  # CPUs; a larger pod fits no machine, and is not counted as demand
 
 
+def scaled_distance(scale: tuple[int, int], millicpus: int, memory_bytes: int) -> float:
+    """Euclidean, with each axis divided by the largest node's capacity."""
+    return math.hypot(millicpus / scale[0], memory_bytes / scale[1])
+
+
 class Fleet:
     """What it answers depends only on the nodes and the demand it holds, not on their order."""
 
@@ -35,7 +40,7 @@ class Fleet:
         self.scale = 1, 1  # the largest node's CPU and memory
         self.alignable: dict[str, Sizes] = {}  # by node: the demanded sizes that it could align
         self.aligning = Counter[int]()  # by size: the nodes that offer room to align it
-        self._demanded: Sizes = 0
+        self.demanded: Sizes = 0  # the keys of `demand`
         self._by_sizes: list[tuple[Sizes, _Row]] = []
         self._by_available: list[_Row] = []
         self._is_sorted = True
@@ -63,7 +68,7 @@ class Fleet:
         if 0 < size <= LARGEST_SIZE:
             self._is_sorted &= size in self.demand
             self.demand[size] = self.demand.get(size, 0) + (cpus or size)
-            self._demanded |= 1 << size
+            self.demanded |= 1 << size
 
     def needs_prediction(self, pod: PodRequest) -> bool:
         """Whether some kubelet would pin the pod's CPUs, memory or devices, and may reject it."""
@@ -71,8 +76,7 @@ class Fleet:
         return bool(pod.exclusive_cpus) or not all(by_cpus_alone)
 
     def distance(self, millicpus: int, memory_bytes: int) -> float:
-        """Euclidean, with each axis divided by the largest node's capacity."""
-        return math.hypot(millicpus / self.scale[0], memory_bytes / self.scale[1])
+        return scaled_distance(self.scale, millicpus, memory_bytes)
 
     def likely_to_align(self, size: int, needs: tuple[int, int]) -> Iterator[str]:
         """Those with the CPU and memory available that the pod `needs`.
@@ -133,9 +137,7 @@ class Fleet:
         if node.model is None or node.free is None or node.model.standing_doubts:
             return 0
         sizes = alignable_sizes(node.model, node.free.cpus.mask, node.max_spacer)
-        return (
-            sizes & self._demanded & sizes_up_to(min(LARGEST_SIZE, node.unrequested.cpus // 1000))
-        )
+        return sizes & self.demanded & sizes_up_to(min(LARGEST_SIZE, node.unrequested.cpus // 1000))
 
     def _sort_in(self, node: NodeState) -> None:
         if node.model:

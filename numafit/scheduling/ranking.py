@@ -1,6 +1,5 @@
 """The one ranking of nodes for a pod. docs/scheduler.md tells it in words."""
 
-import math
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from numafit.kube.request import PodRequest
 from numafit.kube.resources import Resources
 from numafit.scheduling.cpu_shape import Sizes, alignable_sizes, each_size, sizes_up_to
 from numafit.scheduling.fit import Alignment, Fit
-from numafit.scheduling.fleet import LARGEST_SIZE, Fleet
+from numafit.scheduling.fleet import LARGEST_SIZE, Fleet, scaled_distance
 from numafit.scheduling.node_state import NOTHING, NodeState
 from numafit.scheduling.preferences import Replicas
 
@@ -76,13 +75,13 @@ class Ranking(Struct, frozen=True):
     def of(fleet: Fleet, pod: PendingPod) -> "Ranking":
         fleet.sort()
         weights = STEERING if fleet.steers else NODE_CHOICE
-        total, demanded, worth = sum(fleet.demand.values()), 0, {}
+        total, worth = sum(fleet.demand.values()), {}
         for size, cpus in fleet.demand.items():
             share, rarity = cpus / total, weights.scarcity ** fleet.aligning[size]
             loss = share * (rarity / weights.scarcity + weights.plenty)
             worth[size] = loss, share * (rarity + weights.plenty)
-            demanded |= 1 << size
-        return Ranking(pod, weights, fleet.strategy == "spread", fleet.scale, demanded, worth)
+        spreads = fleet.strategy == "spread"
+        return Ranking(pod, weights, spreads, fleet.scale, fleet.demanded, worth)
 
     def rank(self, node: NodeState, fit: Fit, alignment: Alignment) -> Rank:
         pod, weights = self.pod, self.weights
@@ -114,7 +113,7 @@ class Ranking(Struct, frozen=True):
         """The distance from the pod to what the node has available, and whether that is enough."""
         (cpus, memory), (needed_cpus, needed_memory) = node.available, self.pod.needs
         cpus, memory = cpus - needed_cpus, memory - needed_memory
-        return math.hypot(cpus / self.scale[0], memory / self.scale[1]), cpus >= 0 and memory >= 0
+        return scaled_distance(self.scale, cpus, memory), cpus >= 0 and memory >= 0
 
     def look_ahead(self, node: NodeState, fit: Fit) -> float:
         """The worth of the sizes that the node could align no longer, less that of any it gains."""

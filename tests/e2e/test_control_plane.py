@@ -8,7 +8,6 @@ import pytest
 
 from numafit.machine.cpuset import CpuSet
 from tests.lab import objects
-from tests.lab.api import Refused
 from tests.lab.machine import STUDY, STUDY_KUBELET
 from tests.support.programs import fetch, free_port, wait_for
 
@@ -208,25 +207,7 @@ def test_replicas_are_spread_as_the_default_scheduler_would(cluster):
 
 
 def test_a_pod_whose_binding_is_always_refused_starves_no_other(cluster):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
-        "validations": [{"expression": "object.metadata.name != 'refused'", "message": "never"}],
-    }
-    binding = {"policyName": "deny", "validationActions": ["Deny"]}
-    for plural, spec in (("policies", policy), ("policybindings", binding)):
-        path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"
-        cluster.api.call("POST", path, {"metadata": {"name": "deny"}, "spec": spec})
-
-    def is_in_force():
-        path = "/api/v1/namespaces/default/pods/refused/binding?dryRun=All"
-        with pytest.raises(Refused) as refusal:
-            cluster.api.call(
-                "POST", path, {"metadata": {"name": "refused"}, "target": {"name": "c1"}}
-            )
-        return "never" in str(refusal.value)
-
-    wait_for(is_in_force)
+    cluster.deny_binding("refused")
     # Only one of the two can have the node's empty NUMA node.
     wishes = {"annotations": NUMA, "nodeSelector": {"kubernetes.io/hostname": "c1"}}
     create(cluster, ["refused"], 28, **wishes)

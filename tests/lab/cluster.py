@@ -1,8 +1,10 @@
 """numafit on the lab's control plane, under the chart's own configuration and accounts."""
 
+import pytest
 import yaml
 
 from tests.lab import chart, objects
+from tests.lab.api import Refused
 from tests.lab.machine import Machine
 from tests.lab.process import Process
 from tests.support.programs import NUMAFIT, fetch, fetch_json, free_port, wait_for
@@ -95,6 +97,28 @@ class Cluster:
 
     def node(self, name):
         return next(node for node in self.report()["nodes"] if node["name"] == name)
+
+    def deny_binding(self, name):
+        """Have admission refuse every binding of this pod, and wait until it does."""
+        rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
+        policy = {
+            "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
+            "validations": [
+                {"expression": f"object.metadata.name != '{name}'", "message": "never"}
+            ],
+        }
+        binding = {"policyName": "deny", "validationActions": ["Deny"]}
+        for plural, spec in (("policies", policy), ("policybindings", binding)):
+            path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"
+            self.api.call("POST", path, {"metadata": {"name": "deny"}, "spec": spec})
+
+        def is_in_force():
+            path = f"/api/v1/namespaces/default/pods/{name}/binding?dryRun=All"
+            with pytest.raises(Refused) as refusal:
+                self.api.call("POST", path, {"metadata": {"name": name}, "target": {"name": "any"}})
+            return "never" in str(refusal.value)
+
+        wait_for(is_in_force)
 
     def bound(self, *names):
         """Wait for the pods to have nodes, and return those."""

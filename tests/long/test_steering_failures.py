@@ -83,23 +83,7 @@ def test_sigterm_leaves_no_spacer(cluster):
 
 
 def test_a_gang_with_a_member_that_cannot_be_bound_binds_none(cluster):
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "operations": ["CREATE"]}
-    policy = {
-        "matchConstraints": {"resourceRules": [rule | {"resources": ["pods/binding"]}]},
-        "validations": [{"expression": "object.metadata.name != 'doomed-2'", "message": "never"}],
-    }
-    binding = {"policyName": "deny", "validationActions": ["Deny"]}
-    for plural, spec in (("policies", policy), ("policybindings", binding)):
-        path = f"/apis/admissionregistration.k8s.io/v1/validatingadmission{plural}"
-        cluster.api.call("POST", path, {"metadata": {"name": "deny"}, "spec": spec})
-    trial = "/api/v1/namespaces/default/pods/doomed-2/binding?dryRun=All"
-    with pytest.raises(AssertionError, match="never"):
-        wait_for(
-            lambda: cluster.api.call(
-                "POST", trial, {"metadata": {"name": "doomed-2"}, "target": {"name": "a"}}
-            ),
-            4,
-        )
+    cluster.deny_binding("doomed-2")
     for index in range(3):
         cluster.api.create(member("doomed", index, 3))
     wait_for(lambda: [g["reason"] for g in cluster.report()["gangs"]] == ["backing_off"])
