@@ -10,7 +10,7 @@ import time
 import urllib.error
 import urllib.parse
 import urllib.request
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -19,6 +19,10 @@ import pytest
 PROJECT = Path(__file__).resolve().parents[2]
 FIXTURES = PROJECT / "tests" / "fixtures"
 NUMAFIT = [sys.executable, "-I", "-m", "numafit"]
+
+# Each pytest worker has ports of its own, and uses none twice.
+_WORKER = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+_PORTS = iter(range(20_000 + 1500 * _WORKER, 21_500 + 1500 * _WORKER))
 
 
 def tool(name):
@@ -30,9 +34,12 @@ def tool(name):
 
 
 def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+    """Below the kernel's ephemeral range, so no connection takes it before its server starts."""
+    for port in _PORTS:
+        with socket.socket() as listener, suppress(OSError):
+            listener.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("this worker has used up its ports")
 
 
 def wait_for(condition, seconds=60, every=0.05):
